@@ -1,0 +1,1 @@
+"""einc: a compiler for recurrence equations."""

@@ -1,0 +1,1 @@
+"""Syntax tree to machine code. `pipeline` lists the passes."""

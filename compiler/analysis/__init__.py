@@ -1,0 +1,1 @@
+"""What can be proved about equations: dependences, causality and bounds."""

@@ -1,0 +1,1 @@
+"""Syntax tree to flat equations: modules, names, ranges and types."""

@@ -1,0 +1,1 @@
+"""The forms a program takes between passes, with their printer, verifier and evaluator."""

@@ -1,0 +1,125 @@
+"""A program: a flat system of scalar equations over integer domains."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from einc.compiler.ir.expressions import Affine, Check, Expr
+from einc.runtime.errors import Diagnostic, Span
+from einc.runtime.signature import DType, Structure
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The definition that a family came from.
+
+    `name` is the user's, or empty for a value that has none. `calls` holds the function and call site of
+    each inlined call around it, outermost first. The first `enclosing` axes belong to the definitions and
+    reductions around it, and the user does not see them.
+    """
+
+    name: str
+    span: Span
+    calls: tuple[tuple[str, Span], ...] = ()
+    enclosing: int = 0
+
+
+@dataclass(frozen=True)
+class Input:
+    """An array or scalar argument. The program's checks hold `shape` to the real one."""
+
+    name: str
+    dtype: DType
+    shape: tuple[Affine, ...]
+    origin: Origin
+
+
+@dataclass(frozen=True, eq=False)
+class Equation:
+    """`family[indices] = body`, at the integer points where every member of `domain` is at least 0.
+
+    The domain is over the family's indices and sizes, and bounds each index from both sides. `reverse`
+    holds the axes marked `rev`. Until `analysis.clauses` has run, equations may overlap, the later one
+    winning where its `where` holds; `until` lasts until `analysis.stopping` has run.
+    """
+
+    family: str
+    domain: tuple[Affine, ...]
+    body: Expr
+    span: Span
+    reverse: frozenset[int] = frozenset()
+    where: Expr | None = None
+    until: Expr | None = None
+
+
+@dataclass(frozen=True)
+class Settling:
+    """Once the boolean family `flag` is true at a step, this family is the same at all later steps.
+
+    `axis` is the family's time axis. The flag itself settles, at true.
+    """
+
+    flag: str
+    axis: int
+
+
+@dataclass(frozen=True)
+class Family:
+    """An array that equations define.
+
+    Every cell lies in `lower <= position < upper`; the array as users see it is `0 <= position < shape`.
+    All three are made of sizes only, and `shape` is never negative. A `partial` family is defined only
+    where its surroundings run and is never read elsewhere, so it has no holes to fill. A `required` family
+    is computed though nothing reads it, for the checks in it.
+    """
+
+    name: str
+    dtype: DType
+    indices: tuple[str, ...]
+    lower: tuple[Affine, ...]
+    upper: tuple[Affine, ...]
+    shape: tuple[Affine, ...]
+    equations: tuple[Equation, ...]
+    origin: Origin
+    partial: bool = False
+    required: bool = False
+    settling: Settling | None = None
+
+
+@dataclass(frozen=True)
+class Program:
+    """One kernel at one signature.
+
+    Inputs and families share one set of names. A size is an i64 input or family of rank 0. Each of
+    `checks` is made of sizes and `Dim`s only, and runs, in this order, as soon as those are known and
+    before anything else. `outputs` names the families and inputs that `result` and `prints` refer to by
+    number. `batch` holds the sizes named by `#[batch]`.
+    """
+
+    name: str
+    span: Span
+    inputs: tuple[Input, ...]
+    families: Mapping[str, Family]
+    checks: tuple[Check, ...]
+    outputs: tuple[str, ...]
+    result: Structure
+    prints: tuple[tuple[Structure, ...], ...] = ()
+    batch: tuple["Batch", ...] = ()
+    warnings: tuple[Diagnostic, ...] = ()
+
+    @cached_property
+    def arrays(self) -> Mapping[str, Input | Family]:
+        return {**{given.name: given for given in self.inputs}, **self.families}
+
+    @cached_property
+    def equations(self) -> tuple[Equation, ...]:
+        return tuple(equation for family in self.families.values() for equation in family.equations)
+
+
+@dataclass(frozen=True)
+class Batch:
+    """A promise that, among `families`, no position along an axis of length `size` depends on another."""
+
+    name: str
+    size: Affine
+    families: frozenset[str]

@@ -1,0 +1,1 @@
+"""Equations to a plan: order, fusion, lanes, threads and storage."""

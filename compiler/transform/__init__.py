@@ -1,0 +1,1 @@
+"""Passes from equations to equations with the same values."""
