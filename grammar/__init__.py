@@ -1,1 +1,6 @@
-"""Source text to syntax tree."""
+"""The syntax of `.ein` files: `parse` turns text into the nodes of `tree`."""
+
+from einc.grammar import tree
+from einc.grammar.parser import parse
+
+__all__ = ["parse", "tree"]

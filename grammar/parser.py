@@ -1,0 +1,84 @@
+"""From source text to a syntax tree, or to an error that says what was expected."""
+
+from collections.abc import Iterator
+from functools import cache
+from importlib.resources import files
+
+from einc.grammar import remedies, tree
+from einc.grammar.builder import TreeBuilder
+from einc.grammar.diagnosis import END, Failure, diagnose
+from einc.grammar.postlexer import PostLexer
+from einc.grammar.source import SourceText, syntax_error
+from einc.runtime.errors import Diagnostic, EincError, Span, error
+from lark import Lark, ParseTree, Token
+from lark.exceptions import UnexpectedToken, VisitError
+
+MAX_CHARACTERS = 1_000_000
+
+# No level of the tree holds more than ten entries of the parser's stack.
+_MAX_STACK = 10 * tree.MAX_DEPTH
+
+
+def parse(text: str, file: str) -> tree.Module:
+    """The tree of a whole file. `file` is the name that spans and errors show."""
+    if len(text) > MAX_CHARACTERS:
+        message = f"`{file}` has {len(text):,} characters, and the limit is {MAX_CHARACTERS:,}"
+        raise error(Diagnostic("limit", message, help="pass data as arguments, or split the file with `use`"))
+    source = SourceText(text, file)
+    try:
+        module = TreeBuilder(source).transform(_parse_tree(source))
+    except VisitError as wrapped:
+        raise wrapped.orig_exc from None
+    _check(module)
+    return module
+
+
+@cache
+def _lark() -> Lark:
+    grammar = files("einc.grammar").joinpath("ein.lark").read_text(encoding="utf-8")
+    return Lark(
+        grammar, start="module", parser="lalr", lexer="basic", postlex=PostLexer(), propagate_positions=True
+    )
+
+
+def _parse_tree(source: SourceText) -> ParseTree:
+    parser = _lark().parse_interactive(source.plain)
+    tokens: Iterator[Token] = parser.lexer_thread.lex(parser.parser_state)  # type: ignore[no-untyped-call]
+    before: list[Token] = []
+    end = Token(END, "", start_pos=len(source.plain), end_pos=len(source.plain))
+    try:
+        for token in tokens:
+            parser.feed_token(token)
+            before.append(token)
+            if len(parser.parser_state.state_stack) > _MAX_STACK:
+                raise _too_deep(source.token_span(token))
+        result: ParseTree = parser.feed_token(end)
+        return result
+    except UnexpectedToken as unexpected:
+        terminals: set[str] = parser.accepts()  # type: ignore[no-untyped-call]
+        failure = Failure(before, unexpected.token, tokens, frozenset(map(_spelling, terminals)))
+    raise diagnose(failure, source)
+
+
+def _spelling(terminal: str) -> str:
+    fixed = {each.name: each.pattern.value for each in _lark().terminals if each.pattern.type == "str"}
+    return fixed.get(terminal, terminal)
+
+
+def _check(module: tree.Module) -> None:
+    """What shows only in the whole tree: its depth, and ranges that no clause or reduction claimed."""
+    pending: list[tuple[tree.Node, int]] = [(module, 1)]
+    while pending:
+        node, depth = pending.pop()
+        if depth > tree.MAX_DEPTH:
+            raise _too_deep(node.span)
+        below = list(tree.children(node))
+        for child in below:
+            if isinstance(node, tree.Index) and isinstance(child, tree.Ranged):
+                raise syntax_error("a read cannot introduce an index", child.span, remedies.RANGE)
+        pending.extend((child, depth + 1) for child in reversed(below))
+
+
+def _too_deep(span: Span) -> EincError:
+    message = f"this is nested more than {tree.MAX_DEPTH} levels deep"
+    return error(Diagnostic("limit", message, span, help="name some of its parts with `let`"))
