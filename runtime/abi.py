@@ -26,7 +26,7 @@ their work from a counter, so a thread that is busy or late is simply left out.
 from dataclasses import dataclass
 from enum import IntEnum
 
-from einc.runtime.errors import Diagnostic
+from einc.runtime.errors import Diagnostic, Span
 from einc.runtime.signature import DType, Structure
 
 ENTRY = "einc_entry"
@@ -45,12 +45,13 @@ class Slot(IntEnum):
 
 @dataclass(frozen=True)
 class Port:
-    """An input or output, and the first of its slots."""
+    """An input or output, and the first of its slots. An output too large for memory is blamed on `span`."""
 
     name: str
     dtype: DType
     rank: int
     slot: int
+    span: Span | None = None
 
 
 @dataclass(frozen=True)

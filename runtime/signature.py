@@ -15,6 +15,7 @@ class Parameter:
 
     `dtype` is None without a type. `rank` is the least that the type or the body allows, and the only one
     when `fixed_rank` holds. `default` is source text. A `called` parameter is used as a function.
+    A parameter with a tuple type has one of `fields` for each item of that type.
     """
 
     name: str
@@ -26,6 +27,7 @@ class Parameter:
     default: str | None = None
     const: bool = False
     called: bool = False
+    fields: tuple["Parameter", ...] = ()
 
 
 @dataclass(frozen=True)
