@@ -19,6 +19,7 @@ _KEYWORDS = frozenset(
     {"let", "fn", "pub", "const", "use", "if", "else", "in", "as", "where", "until", "true", "false", "none"}
 )
 _LONGEST_SHOWN = 40
+_NOTHING = Token("", "")
 
 
 @dataclass(frozen=True)
@@ -33,11 +34,15 @@ class Failure:
 
 @dataclass(frozen=True)
 class _Level:
-    """An open bracket, or the file. `phrase` is its own tokens since the last `,` or `;`."""
+    """An open bracket, or the file. `lead` stands before it; `phrase` is its tokens since a `,` or `;`."""
 
     opener: Token | None
-    indexing: bool
+    lead: Token
     phrase: list[Token]
+
+    @property
+    def indexing(self) -> bool:
+        return self.opener == "[" and ends_operand(self.lead)
 
 
 def diagnose(failure: Failure, source: SourceText) -> EincError:
@@ -61,13 +66,13 @@ def diagnose(failure: Failure, source: SourceText) -> EincError:
 
 
 def _open_levels(tokens: Sequence[Token]) -> list[_Level]:
-    levels = [_Level(None, False, [])]
+    levels = [_Level(None, _NOTHING, [])]
     for token in tokens:
         if token in CLOSERS.values():
             levels.pop()
         phrase = levels[-1].phrase
         if token in CLOSERS:
-            levels.append(_Level(token, token == "[" and bool(phrase) and ends_operand(phrase[-1]), []))
+            levels.append(_Level(token, phrase[-1] if phrase else _NOTHING, []))
         if token.type == "SEMICOLON" or token == ",":
             phrase.clear()
         else:
@@ -75,37 +80,30 @@ def _open_levels(tokens: Sequence[Token]) -> list[_Level]:
     return levels
 
 
-def _leading_word(level: _Level) -> Token | None:
-    """The name that starts the last operand: `match` in `let y = match (a, b)`, `while` in `while !done`."""
-    operand = [token for token in level.phrase if token not in ("(", ")", "[", "]")]
-    for token in (*operand[-1:], *operand[:1]):
-        if token.type == "NAME" and (token in remedies.LEFT_OUT_WORDS or token in remedies.LEADING_WORDS):
-            return token
-    return None
-
-
-def _starts_phrase(failure: Failure) -> bool:
-    """Whether the failing token would make sense after a keyword of another language."""
-    starters = ("{", "[", "!", "in", "if", "true", "false")
-    return failure.token.type in ("NAME", "NUMBER", "STRING") or failure.token in starters
+def _leading_word(failure: Failure, level: _Level) -> Token:
+    """What would be a keyword in another language: `for` in `for t`, `match` in `match (a, b) {`."""
+    token = failure.token
+    if token.type == "NAME" and level.phrase == ["pub"]:
+        return token
+    if token.type in ("NAME", "NUMBER", "STRING") or token in ("{", "[", "!", "in", "if", "true", "false"):
+        return next((word for word in reversed(level.phrase) if word not in ("(", ")")), _NOTHING)
+    return _NOTHING
 
 
 def _left_out(failure: Failure, level: _Level, source: SourceText) -> tuple[remedies.LeftOut, Token] | None:
     token, phrase = failure.token, level.phrase
-    previous = phrase[-1] if phrase else Token("", "")
-    if level.opener == "[" and ends_operand(previous) and token in ("for", "|") and not level.indexing:
+    previous = phrase[-1] if phrase else _NOTHING
+    listing = level.opener == "[" and not level.indexing
+    if (token == "for" and level.opener in ("(", "[")) or (token == "|" and listing):
         return remedies.COMPREHENSIONS, token
     ranged = "in" in phrase
     if level.indexing and not ranged and (token in ("..", "..=", ":", "::") or previous in ("..", "::")):
         return remedies.SLICES, token
-    if token == "for" or (token == "while" and phrase):
+    if token in ("for", "while"):
         return remedies.LOOPS, token
-    word = _leading_word(level)
-    if word in remedies.LEFT_OUT_WORDS and word is not None and _starts_phrase(failure):
+    if (word := _leading_word(failure, level)) in remedies.LEFT_OUT_WORDS:
         return remedies.LEFT_OUT_WORDS[word], word
-    if token == "=" and previous in ("+", "-", "*", "/", "%", "**"):
-        return remedies.MUTATION, previous
-    if (previous, token) == ("+", "+"):
+    if (token == "=" and previous in ("+", "-", "*", "/", "%", "**")) or previous == token == "+":
         return remedies.MUTATION, previous
     following = offsets(token)[1]
     if token == "." and re.compile(r"[^\W\d]").match(source.plain, following):
@@ -117,9 +115,8 @@ def _left_out(failure: Failure, level: _Level, source: SourceText) -> tuple[reme
 
 def _remedy(failure: Failure, level: _Level) -> str:
     token, accepted = failure.token, failure.accepted
-    previous = failure.before[-1] if failure.before else Token("", "")
-    word = _leading_word(level)
-    if word in remedies.LEADING_WORDS and word is not None and _starts_phrase(failure):
+    previous = failure.before[-1] if failure.before else _NOTHING
+    if (word := _leading_word(failure, level)) in remedies.LEADING_WORDS:
         return remedies.LEADING_WORDS[word]
     if (previous, token) in remedies.PAIRS:
         return remedies.PAIRS[previous, token]
@@ -129,13 +126,13 @@ def _remedy(failure: Failure, level: _Level) -> str:
         return remedies.OPERATORS[token]
     if token in remedies.TOKENS:
         return remedies.TOKENS[token]
-    if "@" in level.phrase and ("+" not in accepted and "NAME" not in accepted):
+    if sum(each == "@" for each in level.phrase) % 2:
         return "write a derivative as `@y / @x`"
-    if ".." in accepted and "in" in level.phrase:
+    if (".." in accepted or previous in ("..", "..=")) and "in" in level.phrase:
         return "write a range as `t in 0..T`, `t in 0..=T` or `t in rev(0..T)`"
-    if token == ":" and level.opener == "(" and "+" in accepted:
+    if token == ":" and level.opener == "(" and len(level.phrase) == 1:
         return "name an argument with `=`: `f(x, eps = 1e-5)`"
-    if level.opener == "[" and not level.indexing and "+" not in accepted and "NUMBER" not in accepted:
+    if level.opener == "[" and level.lead in (":", "->", "as"):
         return "write an array type as `[float; T, B]`"
     if level.opener == "[" and token == ";":
         return "to fill an array, define a family: `let zeros[i in 0..n] = 0.0`"

@@ -10,13 +10,12 @@ from einc.grammar.diagnosis import END, Failure, diagnose
 from einc.grammar.postlexer import PostLexer
 from einc.grammar.source import SourceText, syntax_error
 from einc.runtime.errors import Diagnostic, EincError, Span, error
-from lark import Lark, ParseTree, Token
+from lark import Lark, ParseTree, Token, Tree
 from lark.exceptions import UnexpectedToken, VisitError
 
 MAX_CHARACTERS = 1_000_000
 
-# No level of the tree holds more than ten entries of the parser's stack.
-_MAX_STACK = 10 * tree.MAX_DEPTH
+_TOKENS_BETWEEN_CHECKS = 2000
 
 
 def parse(text: str, file: str) -> tree.Module:
@@ -50,7 +49,7 @@ def _parse_tree(source: SourceText) -> ParseTree:
         for token in tokens:
             parser.feed_token(token)
             before.append(token)
-            if len(parser.parser_state.state_stack) > _MAX_STACK:
+            if len(before) % _TOKENS_BETWEEN_CHECKS == 0 and _runs_away(parser.parser_state.value_stack):
                 raise _too_deep(source.token_span(token))
         result: ParseTree = parser.feed_token(end)
         return result
@@ -58,6 +57,15 @@ def _parse_tree(source: SourceText) -> ParseTree:
         terminals: set[str] = parser.accepts()  # type: ignore[no-untyped-call]
         failure = Failure(before, unexpected.token, tokens, frozenset(map(_spelling, terminals)))
     raise diagnose(failure, source)
+
+
+def _runs_away(stack: list[object]) -> bool:
+    """Whether the tree is already too deep, to the right as in `- - x` or to the left as in `x[0][0]`."""
+    leftmost = stack
+    for _ in range(tree.MAX_DEPTH):
+        leftmost = [child for value in leftmost if isinstance(value, Tree) for child in value.children[:1]]
+    # No level of the tree holds ten entries of the parser's stack.
+    return bool(leftmost) or len(stack) > 10 * tree.MAX_DEPTH
 
 
 def _spelling(terminal: str) -> str:

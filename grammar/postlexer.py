@@ -21,7 +21,7 @@ _GOES_ON = BINARY | {"=", "{", "}", "else", "where", "until"}
 
 
 class PostLexer(PostLex):
-    always_accept = ("BREAK", "DOC_LINE", "ELLIPSIS", "STRAY")
+    always_accept = ("BREAK", "DOC_LINE", "FOREIGN", "STRAY")
 
     def process(self, stream: Iterator[Token]) -> Iterator[Token]:
         return _end_statements(_attach_docs(map(_check_name, stream)))

@@ -35,7 +35,10 @@ ENUMS = LeftOut("enums", 'pass a string or a `const` integer, and test it: `if m
 COMPREHENSIONS = LeftOut(
     "comprehensions", "define a family: `let y[i in 0..n] = f(i)`; `where` after the body filters it"
 )
-JAGGED = LeftOut("jagged arrays", "pad the rows to one length, and pass their lengths as another array")
+JAGGED = LeftOut(
+    "jagged arrays",
+    "pad the rows to one length, and pass their lengths too: `x: [float; B, T], lengths: [int; B]`",
+)
 COMPLEX = LeftOut("complex numbers", "keep the real and imaginary parts in a tuple, `(re, im)`")
 PYTHON = LeftOut(
     "calls into Python",
@@ -88,6 +91,7 @@ TOKENS = {
     "^": "write `**` for a power, or `bitxor(a, b)` for an exclusive or",
     "&": "write `&&` for conditions, or `bitand(a, b)` for bits",
     "~": "write `!` for a condition, or `bitxor(a, -1)` for bits",
+    "/*": "a comment starts with `//`, on each of its lines",
     "#": "a comment starts with `//`",
     "'": 'a string takes double quotes, "like this", and a name cannot hold a prime',
     "\\": "a statement goes on by itself after an operator, or inside `(` or `[`",
@@ -131,7 +135,6 @@ OPERATORS = {
 
 # By that token and the one before it.
 PAIRS = {
-    ("/", "*"): "a comment starts with `//`, on each of its lines",
     ("<", "<"): "write `shl(a, n)`",
     (">", ">"): "write `shr(a, n)`",
     ("=", ">"): "write a lambda as `|x| x + 1`, and a comparison as `>=`",
