@@ -1,0 +1,230 @@
+"""What is known about a program's sizes, and the questions that can be answered from it."""
+
+from collections.abc import Iterable, Sequence
+from enum import Enum, auto
+from typing import TypeVar
+
+from einc.compiler.analysis import formulas, solver
+from einc.compiler.analysis.formulas import ALWAYS, NEVER, Formula, all_of, conjuncts, negate
+from einc.compiler.analysis.solver import Point, Undecided
+from einc.compiler.analysis.terms import Terms
+from einc.compiler.ir import traversal
+from einc.compiler.ir.equations import Program
+from einc.compiler.ir.expressions import FALSE, Affine, Check, Dim, Expr, Op, Read, Select, Variable
+from einc.runtime.errors import CompileError, Diagnostic
+
+UNDECIDED_QUESTIONS = 12
+_F = TypeVar("_F", bound=Formula)
+
+
+class Answer(Enum):
+    PROVED = auto()
+    DISPROVED = auto()
+    UNKNOWN = auto()
+
+
+class Facts:
+    """The definitions of a program's sizes, and its checks. Indices in a question are free names."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        limits = [_limit(check) for check in program.checks]
+        self.terms = Terms(program, dict(filter(None, limits)))
+        self._about: dict[Variable, list[tuple[Formula, frozenset[str]]]] = {}
+        self._sources: dict[str, frozenset[str]] = {}
+        self._points: dict[frozenset[Formula], Point | Answer] = {}
+        self._solved: dict[frozenset[Formula], Point | Answer] = {}
+        self._undecided = 0
+        for check, limit in zip(program.checks, limits, strict=True):
+            if limit is None:
+                self.assume(check.condition)
+
+    def holds(self, claim: Formula, domain: Iterable[Formula] = ()) -> bool:
+        """Whether `claim >= 0` is proved at all points of the domain."""
+        return self.decide(claim, domain) is Answer.PROVED
+
+    def is_empty(self, domain: Iterable[Formula]) -> bool:
+        return self._search(tuple(domain)) is Answer.PROVED
+
+    def decide(self, claim: Formula, domain: Iterable[Formula] = ()) -> Answer:
+        given = conjuncts(all_of(domain))
+        for part in conjuncts(claim):
+            if not _is_plain_from(part, given):
+                found = self._search((negate(part), *given))
+                if found is not Answer.PROVED:
+                    return found if isinstance(found, Answer) else Answer.DISPROVED
+        return Answer.PROVED
+
+    def find_point(self, domain: Iterable[Formula]) -> Point | None:
+        """A point of the domain, when one is found."""
+        found = self._search(tuple(domain))
+        return None if isinstance(found, Answer) else found
+
+    def simplify(self, domain: Iterable[_F], given: Iterable[Formula] = ()) -> tuple[_F, ...]:
+        """The domain without members that the facts, `given` and the other members imply."""
+        kept, context = list(dict.fromkeys(domain)), tuple(given)
+        for member in sorted(kept[::-1], key=lambda member: -len(formulas.variables(member))):
+            others = [other for other in kept if other is not member]
+            if not _is_only_bound(member, (*others, *context)) and self.holds(member, (*others, *context)):
+                kept = others
+        return tuple(kept)
+
+    def project(self, domain: Iterable[Affine], keep: Iterable[str]) -> tuple[Affine, ...]:
+        """A convex superset of the domain's shadow on the kept indices and the sizes."""
+        members, kept = tuple(domain), frozenset(keep)
+        untouched = tuple(member for member in members if traversal.free_indices(member) <= kept)
+        touched = [member for member in members if not traversal.free_indices(member) <= kept]
+        names = frozenset[str]().union(*map(traversal.free_indices, touched))
+        if names.isdisjoint(kept):
+            return untouched
+        try:
+            shadow = solver.eliminate(touched, frozenset(map(Variable, names - kept)))
+        except Undecided:
+            raise self.too_hard() from None
+        return tuple(dict.fromkeys((*untouched, *shadow)))
+
+    def assume(self, condition: Expr) -> None:
+        """Learn the condition of a check before the run."""
+        sizes = [variable.name for variable in traversal.variables(condition)]
+        waits_for = frozenset[str]().union(*map(self.data_sources, sizes))
+        for fact in conjuncts(self._checked(condition, is_early=not waits_for)):
+            for variable in formulas.variables(fact):
+                self._about.setdefault(variable, []).append((fact, waits_for))
+        self._points.clear()
+
+    def data_sources(self, size_name: str) -> frozenset[str]:
+        """The sizes computed from arrays that this size is or waits for."""
+        if size_name not in self._sources:
+            self._sources[size_name] = frozenset()
+            if size_name in self.program.families:
+                equations = self.program.families[size_name].equations
+                parts = [part for equation in equations for part in (equation.body, *equation.domain)]
+                inner = sorted({v.name for part in parts for v in traversal.variables(part) if v.is_size})
+                own = {size_name} if any(map(self._is_data, traversal.reads(*parts))) else set()
+                self._sources[size_name] = frozenset(own).union(*map(self.data_sources, inner))
+        return self._sources[size_name]
+
+    def too_hard(self) -> CompileError:
+        return CompileError(
+            Diagnostic(
+                "limit",
+                f"the ranges and subscripts of `{self.program.name}` take too long to analyse",
+                self.program.span,
+                help="use fewer overlapping clauses, or simpler conditions on indices",
+            )
+        )
+
+    def _is_data(self, read: Read) -> bool:
+        return bool(read.subscripts) or read.array in self.program.families
+
+    def _checked(self, condition: Expr, is_early: bool) -> Formula:
+        match condition:
+            case Op("eq", (Dim() as dim, other) | (other, Dim() as dim)) if is_early:
+                # Most checks are of this kind, and as equations they would weigh on every question.
+                value = self.terms.value(other)
+                self.terms.closure(traversal.variables(value))
+                if self.terms.equate(dim, value):
+                    return all_of((value,))
+        return self.terms.condition(condition)
+
+    def _search(self, domain: Sequence[Formula]) -> Point | Answer:
+        """A point, PROVED when there is none, or UNKNOWN."""
+        whole = all_of(domain)
+        if whole is NEVER:
+            return Answer.PROVED
+        key = frozenset(conjuncts(whole))
+        if key not in self._points:
+            self._points[key] = self._search_groups(self._with_facts(whole))
+        return self._points[key]
+
+    def _with_facts(self, question: Formula) -> tuple[Formula, ...]:
+        variables = self.terms.closure(formulas.variables(question))
+        # A check on a size that comes from data runs late, so it may not vouch for what runs without it.
+        known = frozenset[str]().union(*(self.data_sources(v.name) for v in variables if v.is_size))
+        seen, relevant = set(variables), [question]
+        for variable in variables:
+            relevant.append(self.terms.meaning(variable).definition)
+            for fact, waits_for in self._about.get(variable, ()):
+                if waits_for <= known:
+                    relevant.append(fact)
+                    if new := formulas.variables(fact) - seen:
+                        variables += [v for v in self.terms.closure(new) if v not in seen]
+                        seen.update(variables)
+        return conjuncts(all_of(relevant))
+
+    def _search_groups(self, parts: Sequence[Formula]) -> Point | Answer:
+        """Parts that share no variable are solved apart, so their choices add up and do not multiply."""
+        point: Point = {}
+        is_known = True
+        for group in _connected(parts):
+            key = frozenset(group)
+            if key not in self._solved:
+                self._solved[key] = self._solve(group)
+            found = self._solved[key]
+            if found is Answer.PROVED:
+                return found
+            if isinstance(found, Answer):
+                is_known = False
+            else:
+                point |= found
+        return point if is_known else Answer.UNKNOWN
+
+    def _solve(self, parts: Sequence[Formula]) -> Point | Answer:
+        try:
+            point = formulas.find_point(parts)
+        except Undecided:
+            self._undecided += 1
+            if self._undecided > UNDECIDED_QUESTIONS:
+                raise self.too_hard() from None
+            return Answer.UNKNOWN
+        return Answer.PROVED if point is None else point
+
+
+def _limit(check: Check) -> tuple[str, int] | None:
+    """The size and its largest magnitude, when the check is only there to keep arithmetic from wrapping."""
+    match check.condition:
+        case Select(
+            Op("le", (Affine((), low), Affine(((Variable(name, True), 1),), 0) as value)),
+            Op("le", (same, Affine((), high))),
+            otherwise,
+        ) if check.fault.code == "limit" and same == value and otherwise == FALSE:
+            return name, max(-low, high)
+    return None
+
+
+def _is_plain_from(claim: Formula, given: Sequence[Formula]) -> bool:
+    if not isinstance(claim, Affine):
+        return claim is ALWAYS or claim in given
+    if not claim.terms and claim.constant >= 0:
+        return True
+    return any(
+        isinstance(g, Affine) and g.terms == claim.terms and g.constant <= claim.constant for g in given
+    )
+
+
+def _is_only_bound(member: Formula, others: Sequence[Formula]) -> bool:
+    """Whether nothing else limits one of the member's indices on that side."""
+    if not isinstance(member, Affine) or not all(isinstance(other, Affine) for other in others):
+        return False
+    sides = {(v, n > 0) for other in others if isinstance(other, Affine) for v, n in other.terms}
+    return any(not v.is_size and (v, n > 0) not in sides for v, n in member.terms)
+
+
+def _connected(parts: Sequence[Formula]) -> list[list[Formula]]:
+    """The parts, in order, grouped by shared variables."""
+    users: dict[Variable, list[int]] = {}
+    for place, part in enumerate(parts):
+        for variable in formulas.variables(part):
+            users.setdefault(variable, []).append(place)
+    groups, seen = [], set[int]()
+    for first in range(len(parts)):
+        if first not in seen:
+            group = [first]
+            seen.add(first)
+            for place in group:
+                for variable in formulas.variables(parts[place]):
+                    new = [other for other in users.pop(variable, ()) if other not in seen]
+                    group += new
+                    seen.update(new)
+            groups.append([parts[place] for place in sorted(group)])
+    return groups
