@@ -1,0 +1,1 @@
+"""Races einc against its peers: `python -m benchmarks --help`."""
