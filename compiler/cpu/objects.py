@@ -20,7 +20,7 @@ SYSTEM_SYMBOLS = frozenset(
         *("malloc", "calloc", "realloc", "aligned_alloc", "posix_memalign", "free"),
         *("memcpy", "memmove", "memset", "memset_pattern16", "bzero", "__bzero"),
         *("pthread_attr_init", "pthread_attr_setstacksize", "pthread_attr_destroy"),
-        *("pthread_create", "pthread_detach", "pthread_sigmask", "sigfillset", "sched_yield"),
+        *("pthread_create", "pthread_sigmask", "sigfillset", "sched_yield"),
         *("pthread_mutex_init", "pthread_mutex_lock", "pthread_mutex_unlock"),
         *("pthread_cond_init", "pthread_cond_wait", "pthread_cond_signal"),
     }

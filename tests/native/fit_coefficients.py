@@ -16,7 +16,7 @@ import numpy as np
 
 mp.mp.dps = 60
 LN2 = mp.log(2)
-GRID = 600
+GRID = 300
 
 
 @dataclass(frozen=True)
@@ -69,28 +69,32 @@ def fits(dtype, terms, table_size, erf_end):
 FITS = [*fits("f32", (2, 5, 5, 3, 4, 4, 7, 7), 32, 4), *fits("f64", (6, 11, 10, 7, 10, 8, 12, 20), 16, 6)]
 
 
-def remez(points, values, weights, powers):
-    """The coefficients of `powers` that best give `values`."""
-    count = len(powers) + 1
+def remez(points, values, weights, lowest, guess):
+    """Coefficients, from the power `lowest` on, that give `values` at least as well as `guess` does."""
+    count = len(guess) + 1
+    signed_weights = [weight * mp.sign(x) ** lowest for x, weight in zip(points, weights, strict=True)]
+
+    def errors_of(solution):
+        rows = zip(points, values, signed_weights, strict=True)
+        return [(mp.polyval(solution[::-1], x) * x**lowest - value) * weight for x, value, weight in rows]
+
+    tried = [(max(map(abs, errors_of(guess))), guess)]
     reference = [round((len(points) - 1) * (k + 0.6) / (count + 0.1)) for k in range(count)]
-    signs = [mp.sign(x) ** powers[0] for x in points]
-    for _ in range(20):
+    while len(reference) == count and len(tried) < 20:
         rows = [
-            [points[at] ** power for power in powers] + [(-1) ** k * signs[at] / weights[at]]
+            [points[at] ** (lowest + power) for power in range(count - 1)] + [(-1) ** k / signed_weights[at]]
             for k, at in enumerate(reference)
         ]
         *solution, level = mp.lu_solve(mp.matrix(rows), mp.matrix([values[at] for at in reference]))
-        errors = [
-            (mp.polyval(solution[::-1], x) * x ** powers[0] - value) * weight * sign
-            for x, value, weight, sign in zip(points, values, weights, signs, strict=True)
-        ]
-        if max(map(abs, errors)) < 1.01 * abs(level):
+        errors = errors_of(solution)
+        tried.append((max(map(abs, errors)), solution))
+        if tried[-1][0] < 1.01 * abs(level):
             break
         runs = groupby(range(len(points)), key=lambda at: errors[at] > 0)
         reference = [max(run, key=lambda at: abs(errors[at])) for _, run in runs]
         while len(reference) > count:
             reference.pop(0 if abs(errors[reference[0]]) < abs(errors[reference[-1]]) else -1)
-    return solution
+    return min(tried)[1]
 
 
 def solve(fit):
@@ -99,11 +103,11 @@ def solve(fit):
     points = [low + (high - low) * (1 - mp.cospi((k + mp.mpf(0.5)) / GRID)) / 2 for k in range(GRID)]
     residuals, weights = [fit.target(x) for x in points], [fit.weight(x) for x in points]
     rounded = np.float32 if fit.dtype == "f32" else np.float64
-    coefficients = []
+    coefficients, rest = [], [0] * fit.terms
     for power in range(fit.terms):
-        coefficient = float(rounded(remez(points, residuals, weights, range(power, fit.terms))[0]))
-        if (fit.name, fit.dtype, power) == ("exp_step", "f32", 1):
-            coefficient = 0.5  # saves a multiplication
+        first, *rest = remez(points, residuals, weights, power, rest)
+        # One half saves that polynomial a multiplication.
+        coefficient = 0.5 if (fit.name, fit.dtype, power) == ("exp_step", "f32", 1) else float(rounded(first))
         coefficients.append(coefficient)
         residuals = [residual - coefficient * x**power for residual, x in zip(residuals, points, strict=True)]
     return coefficients, max(abs(r * w) for r, w in zip(residuals, weights, strict=True))

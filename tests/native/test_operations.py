@@ -70,6 +70,10 @@ def test_operators(dtype, processor, lanes):
     symbols = [loops.add_operator(name, dtype, lanes) for name in names]
     for name, symbol in zip(names, symbols, strict=True):
         operands = cases(dtype, OPERATORS[name].arity)
+        if name == "pow":
+            # NumPy takes a square root for a scalar exponent of 0.5, which differs at -0 and -inf.
+            kept = (operands[1] != 0.5) | ((operands[0] != 0) & (operands[0] != -math.inf))
+            operands = [column[kept] for column in operands]
         result_type = "bool" if OPERATORS[name].predicate else dtype
         expected = np.array([apply(name, row, result_type) for row in zip(*operands, strict=True)])
         actual = loops(symbol, *operands)
@@ -77,9 +81,9 @@ def test_operators(dtype, processor, lanes):
             np.testing.assert_array_equal(actual, expected, err_msg=name)
         else:
             limits = np.finfo(expected.dtype)
-            np.testing.assert_allclose(
-                actual, expected, 8 * limits.eps, limits.smallest_subnormal, err_msg=name
-            )
+            # Both references subtract near their zeros, where their own error is absolute.
+            floor = 4 * limits.eps if name in ("lgamma", "logaddexp") else limits.smallest_subnormal
+            np.testing.assert_allclose(actual, expected, 4 * limits.eps, floor, err_msg=name)
         if is_float(result_type) and name not in ("min", "max"):
             zero = expected == 0
             np.testing.assert_array_equal(np.signbit(actual[zero]), np.signbit(expected[zero]), err_msg=name)
