@@ -108,4 +108,4 @@ class Signature:
 
 
 # How outputs are put together for the caller: an integer is the number of an output, a string is itself.
-Structure: TypeAlias = "int | str | None | tuple[Structure, ...] | dict[str, Structure]"
+Structure: TypeAlias = "int | str | tuple[Structure, ...] | dict[str, Structure] | None"

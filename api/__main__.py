@@ -1,0 +1,5 @@
+"""`python -m einc`."""
+
+from einc.cli import main
+
+main()

@@ -1,0 +1,206 @@
+"""The `einc` command. Each command imports what it needs, so that `check` starts quickly."""
+
+import json
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+import einc
+from einc.runtime.errors import EincError, EincWarning
+
+if TYPE_CHECKING:
+    from einc.kernels import Kernel
+
+app = typer.Typer(
+    help="A compiler for recurrence equations.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+Files = Annotated[list[Path], typer.Argument(metavar="FILE...", help="Source files.")]
+File = Annotated[Path, typer.Argument(metavar="FILE", help="A source file or a built package.")]
+Call = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[KERNEL] [NAME=VALUE]...",
+        help="A value is a number, a JSON list, a word, a.npy or a.npz:key.",
+    ),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"einc {einc.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def check(files: Files, as_json: AsJson = False) -> None:
+    """Report every error and warning, compiling nothing."""
+    from einc.checking import findings
+
+    found = [(file, finding) for file in files for finding in findings(file)]
+    if as_json:
+        print(json.dumps([_record(file, finding) for file, finding in found], indent=2))
+    else:
+        for _, finding in found:
+            _report(finding)
+    if any(isinstance(finding, EincError) for _, finding in found):
+        raise typer.Exit(1)
+
+
+@app.command()
+def build(
+    files: Files,
+    output: Annotated[Path, typer.Option("-o", "--output", metavar="DIR", help="Where to.")] = Path("build"),
+    target: Annotated[Literal["cpu", "cuda"], typer.Option(help="What to compile for.")] = "cpu",
+) -> None:
+    """Write each file as the importable package DIR/<stem>/."""
+    from einc.building import package_files
+    from einc.installing import earlier_files, install
+    from einc.options import check_target
+
+    folders: dict[Path, Path] = {}
+    for file in files:
+        other = folders.setdefault(output / file.stem, file)
+        if other.resolve() != file.resolve():
+            raise typer.BadParameter(f"`{other}` and `{file}` would both be built as `{output / file.stem}`")
+    with _diagnostics():
+        check_target(target)
+        # Nothing is replaced until everything has compiled.
+        packages = {folder: package_files(file) for folder, file in folders.items()}
+        for folder in folders:
+            earlier_files(folder)
+        for folder, contents in packages.items():
+            install(folder, contents)
+            print(f"built {folder}")
+
+
+@app.command()
+def run(
+    file: File,
+    call: Call = None,
+    output: Annotated[
+        Path | None, typer.Option("-o", "--output", metavar="OUT.npz", help="Save the results too.")
+    ] = None,
+) -> None:
+    """Run a kernel and print its results."""
+    from einc.values import named_values, save, shown
+
+    if output and output.suffix.lower() != ".npz":
+        raise typer.BadParameter("results are saved in a `.npz` file", param_hint="-o")
+    with _diagnostics():
+        kernel, arguments = _kernel_and_arguments(file, call or [])
+        result = kernel(**arguments)
+        if output:
+            save(result, output)
+        for name, value in named_values(result):
+            print(shown(name, value))
+
+
+@app.command()
+def explain(file: File, call: Call = None, as_json: AsJson = False) -> None:
+    """Show a kernel's plan. Without arguments, sizes stay symbolic."""
+    with _diagnostics():
+        kernel, arguments = _kernel_and_arguments(file, call or [])
+        plan = kernel.explain(**arguments)
+        print(plan.to_json() if as_json else plan)
+
+
+def main() -> None:
+    app(prog_name="einc")
+
+
+def _kernel_and_arguments(file: Path, words: list[str]) -> tuple["Kernel", dict[str, object]]:
+    from einc.values import parse_value
+
+    name = words[0] if words and "=" not in words[0] else None
+    arguments: dict[str, object] = {}
+    for word in words[name is not None :]:
+        parameter, equals, text = word.partition("=")
+        if not (parameter and equals and text):
+            raise typer.BadParameter(f"`{word}` is not of the form name=value")
+        if parameter in arguments:
+            raise typer.BadParameter(f"`{parameter}` is given twice")
+        try:
+            arguments[parameter] = parse_value(text)
+        except ValueError as cause:
+            raise typer.BadParameter(f"`{parameter}` is not a JSON list: {cause}") from None
+    return _chosen_kernel(file, name), arguments
+
+
+def _chosen_kernel(file: Path, name: str | None) -> "Kernel":
+    """The kernel of that name; failing a name, `main` or the only one."""
+    kernels: dict[str, Kernel] = vars(einc.load(file))
+    if (name or "main") in kernels:
+        return kernels[name or "main"]
+    if name is None and len(set(kernels.values())) == 1:
+        return next(iter(kernels.values()))
+    problem = f"`{file}` has no kernel `{name}`" if name else f"name a kernel of `{file}`"
+    raise typer.BadParameter(f"{problem}; it has {', '.join(kernels) or 'none'}")
+
+
+@contextmanager
+def _diagnostics() -> Iterator[None]:
+    """Warnings and the error go to standard error, and an error ends the command with status 1."""
+    failure = None
+    with warnings.catch_warnings(record=True, action="always", category=EincWarning) as caught:
+        try:
+            yield
+        except EincError as raised:
+            failure = raised
+    assert caught is not None
+    for text in {str(warning.message): warning.message for warning in caught}.values():
+        _report(text)
+    if failure:
+        _report(failure)
+        raise typer.Exit(1)
+
+
+def _report(finding: Exception | str) -> None:
+    from rich.console import Console
+    from rich.text import Text
+
+    colour = "red" if isinstance(finding, EincError) else "yellow"
+    text = Text(f"{finding}\n")
+    text.highlight_regex(r"\A\w+\[[\w-]+\]", f"bold {colour}")
+    text.highlight_regex(r"(?m)^ *\| +(?P<bold>\^+.*)$", colour)
+    text.highlight_regex(r"(?m)^ *(\d* \||-->|=)", "blue")
+    Console(file=sys.stderr, force_terminal=sys.stderr.isatty(), soft_wrap=True).print(text)
+
+
+def _record(file: Path, finding: EincError | EincWarning) -> dict[str, object]:
+    """A finding as editors want it. One with no place in the source has null for its line and column."""
+    diagnostic = finding.diagnostic
+    span = diagnostic.span
+    return {
+        "severity": "error" if isinstance(finding, EincError) else "warning",
+        "code": diagnostic.code,
+        "message": diagnostic.message,
+        "file": span.file if span else str(file),
+        "line": finding.line,
+        "column": finding.column,
+        "width": span.width if span else None,
+        "label": diagnostic.label,
+        "help": diagnostic.help,
+        "notes": [{"message": note, **(asdict(place) if place else {})} for note, place in diagnostic.notes],
+    }

@@ -1,0 +1,43 @@
+"""Modules, from a file, a built package or text."""
+
+import os
+from pathlib import Path
+
+from einc.kernels import Kernel
+from einc.options import Options
+from einc.packages import open_package
+from einc.runtime.binding import spellings
+from einc.runtime.errors import Diagnostic, error
+from einc.runtime.signature import Source
+from einc.sources import read_source
+from einc.units import Unit
+
+
+class Module:
+    """The kernels of one source file. They are its only public attributes."""
+
+    def __init__(self, unit: Unit) -> None:
+        kernels = {name: Kernel(unit, name, Options()) for name in unit.declarations}
+        vars(self).update({spelling: kernels[name] for spelling, name in spellings(kernels).items()})
+
+    def __repr__(self) -> str:
+        return f"<einc module: {', '.join(vars(self)) or 'no kernels'}>"
+
+    def __getattr__(self, name: str) -> Kernel:
+        known = ", ".join(f"`{kernel}`" for kernel in vars(self)) or "none"
+        raise AttributeError(f"`{name}` is not a `pub fn` of this module, whose kernels are: {known}")
+
+
+def load(path: str | os.PathLike[str]) -> Module:
+    """The module in a `.ein` file, or in the folder of a built package."""
+    if not isinstance(path, str | os.PathLike):
+        raise error(Diagnostic("type-mismatch", f"`load` takes a path, not a `{type(path).__name__}`"))
+    return Module(open_package(Path(path)) if os.path.isdir(path) else Unit(read_source(path)))
+
+
+def compile(text: str) -> Module:
+    """The module that the text defines."""
+    if not isinstance(text, str):
+        message = f"`compile` takes source text, not a `{type(text).__name__}`"
+        raise error(Diagnostic("type-mismatch", message, help="for a file, use `einc.load`"))
+    return Module(Unit(Source(text)))

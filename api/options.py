@@ -1,0 +1,68 @@
+"""The settings of a kernel."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from numbers import Integral
+
+from einc.runtime.errors import Diagnostic, EincError, error
+from einc.runtime.threads import available_cores
+
+MAX_THREADS = 1024
+
+
+@dataclass(frozen=True)
+class Options:
+    threads: int | None = None
+    exact: bool = False
+    sizes: tuple[tuple[str, int], ...] = ()
+    observed: tuple[str, ...] = ()
+
+    def thread_count(self) -> int:
+        if self.threads:
+            return self.threads
+        setting = os.environ.get("EINC_NUM_THREADS", "").strip()
+        if not setting:
+            return available_cores()
+        if not setting.isdecimal() or int(setting) == 0:
+            raise _invalid(f"EINC_NUM_THREADS must be a positive integer, not `{setting}`")
+        return min(int(setting), available_cores())
+
+
+def check_target(target: str) -> None:
+    if target == "cuda":
+        raise error(Diagnostic("unsupported", "einc has no CUDA back end", help="use the target `cpu`"))
+    if target != "cpu":
+        raise _invalid(f"`target` must be 'cpu' or 'cuda', not {target!r}")
+
+
+def checked_threads(threads: object) -> int:
+    return _integer("`threads`", threads, 1, MAX_THREADS)
+
+
+def checked_flag(name: str, value: object) -> bool:
+    if isinstance(value, str) or value not in (True, False):
+        raise _invalid(f"`{name}` must be True or False, not {value!r}")
+    return bool(value)
+
+
+def checked_sizes(sizes: object) -> dict[str, int]:
+    if not isinstance(sizes, Mapping) or not all(isinstance(name, str) for name in sizes):
+        raise _invalid(f"`sizes` must be a dict from names to integers, not {sizes!r}")
+    return {name: _integer(f"the size `{name}`", size, 0, 2**63 - 1) for name, size in sizes.items()}
+
+
+def checked_names(names: tuple[object, ...]) -> list[str]:
+    if not names or not all(isinstance(name, str) for name in names):
+        raise _invalid('`observe` takes the names of values, as in `observe("z", "c")`')
+    return [str(name) for name in names]
+
+
+def _integer(what: str, value: object, low: int, high: int) -> int:
+    if not isinstance(value, Integral) or isinstance(value, bool) or not low <= int(value) <= high:
+        raise _invalid(f"{what} must be an integer from {low} to {high}, not {value!r}")
+    return int(value)
+
+
+def _invalid(message: str) -> EincError:
+    return error(Diagnostic("invalid-argument", message))

@@ -1,0 +1,142 @@
+"""A module's compiled code: found in this process, in its built package or in the cache, or else compiled.
+
+The compiler is imported only when it is needed, and Numba only when something has to be compiled.
+"""
+
+import os
+import sys
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import takewhile
+from pathlib import Path
+from traceback import walk_stack
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+
+from einc.runtime.abi import Artifact
+from einc.runtime.cache import Entry, cache_folder, key_for, read_entry, remember
+from einc.runtime.calls import Executable
+from einc.runtime.errors import Diagnostic, EincWarning
+from einc.runtime.identity import digest
+from einc.runtime.locking import TOOLCHAIN
+from einc.runtime.signature import Declaration, FunctionKind, Kind, ListKind, Signature, Source, TupleKind
+from einc.support import support
+
+if TYPE_CHECKING:
+    from einc.compiler import frontend
+    from einc.compiler.schedule.report import PlanReport
+
+
+@dataclass(frozen=True)
+class Prebuilt:
+    """What a built package holds that is still good for this einc. `stamp` is a digest of its sources."""
+
+    code_folder: Path
+    stamp: str
+    declarations: Mapping[str, Declaration]
+
+
+def prebuilt_key(stamp: str, signature: Signature, exact: bool) -> str:
+    return key_for("built", stamp, signature, exact)
+
+
+class Unit:
+    """One source file, as it was when it was loaded, and the code for each signature of its kernels."""
+
+    def __init__(self, source: Source, prebuilt: Prebuilt | None = None) -> None:
+        self._source = source
+        self._prebuilt = prebuilt
+        self._module: frontend.Module | None = None
+        self._executables: dict[tuple[object, ...], Executable] = {}
+        # The same file, named so that it can be found from any working directory.
+        self.anchored_source = Source(source.text, source.path and os.path.abspath(source.path))
+        self.declarations = prebuilt.declarations if prebuilt else self.module.declarations
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Unit, (self.anchored_source, self._prebuilt)
+
+    @property
+    def module(self) -> "frontend.Module":
+        with TOOLCHAIN:
+            if self._module is None:
+                self._module = _load_module(self._source)
+            return self._module
+
+    def executable(self, signature: Signature, exact: bool, functions: Sequence["Unit"]) -> Executable:
+        """`functions` are the units of the kernels among the arguments.
+
+        Two loads of one file have the same `FunctionKind`, though a module that it uses may have changed.
+        """
+        key = (signature, exact, *(unit.stamp for unit in functions))
+        if key not in self._executables:
+            with TOOLCHAIN:
+                if key not in self._executables:
+                    self._executables[key] = self._link(signature, exact)
+        return self._executables[key]
+
+    @cached_property
+    def stamp(self) -> str:
+        return self._prebuilt.stamp if self._prebuilt else digest(self.module.sources)
+
+    def artifact(self, signature: Signature, exact: bool) -> Artifact:
+        if self._prebuilt:
+            built = read_entry(self._prebuilt.code_folder, prebuilt_key(self.stamp, signature, exact))
+            if built:
+                return built.artifact()
+        with TOOLCHAIN:
+            # The compiler reads the modules of function arguments as they are now.
+            functions = _functions(kind for _, kind in signature.arguments)
+            passed = [_load_module(function.source).sources for function in functions]
+            key = key_for(self.module.sources, passed, signature, exact)
+            if cached := read_entry(cache_folder(), key):
+                return cached.artifact()
+            from einc.compiler.pipeline import Settings, compile_kernel
+
+            artifact = compile_kernel(self.module, signature, Settings(exact=exact))
+        remember(key, Entry.of(artifact))
+        return artifact
+
+    def report(
+        self, signature: Signature, exact: bool, inputs: Sequence[np.ndarray] | None, threads: int
+    ) -> "PlanReport":
+        with TOOLCHAIN:
+            from einc.compiler.pipeline import Settings, explain_kernel
+
+            return explain_kernel(self.module, signature, Settings(exact=exact), inputs, threads)
+
+    def default_signature(self, kernel: str, float_type: Literal["f32", "f64"]) -> Signature:
+        with TOOLCHAIN:
+            from einc.compiler.frontend import default_signature
+
+            return default_signature(self.module, kernel, float_type)
+
+    def _link(self, signature: Signature, exact: bool) -> Executable:
+        artifact = self.artifact(signature, exact)
+        for warning in artifact.manifest.warnings:
+            _warn(warning)
+        return Executable(artifact, support(self._prebuilt.code_folder) if self._prebuilt else support())
+
+
+def _load_module(source: Source) -> "frontend.Module":
+    from einc.compiler.frontend import load_module
+
+    return load_module(source)
+
+
+def _functions(kinds: Iterable[Kind]) -> Iterator[FunctionKind]:
+    for kind in kinds:
+        match kind:
+            case FunctionKind():
+                yield kind
+            case TupleKind(items) | ListKind(items):
+                yield from _functions(items)
+
+
+def _warn(warning: Diagnostic) -> None:
+    """Python shows the warning at the user's call."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_stack(sys._getframe()))
+    ours = list(takewhile(lambda name: name.startswith("einc."), modules))
+    warnings.warn(EincWarning(warning), stacklevel=len(ours) + 1)

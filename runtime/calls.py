@@ -1,0 +1,105 @@
+"""Runs compiled kernels."""
+
+import math
+import struct
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from operator import itemgetter
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from einc.runtime.abi import ENTRY, NEEDS_OUTPUTS, Artifact, Manifest, Slot
+from einc.runtime.errors import AllocationError, Diagnostic, EincError, error
+from einc.runtime.loading import load
+from einc.runtime.routes import CALLER, NativeCall, Outcome, Step, input_step, native_call, tuple_step
+from einc.runtime.signature import ITEM_BYTES, Structure
+from einc.runtime.threads import slots
+
+_Assembler: TypeAlias = Callable[[list[np.ndarray]], Any]
+
+
+@dataclass(frozen=True)
+class Support:
+    """The object code that all kernels share: the thread pool and the native caller."""
+
+    pool: bytes
+    caller: bytes
+
+
+class Executable:
+    """An artifact, linked into this process."""
+
+    def __init__(self, artifact: Artifact, support: Support) -> None:
+        self.artifact = artifact
+        self._manifest = manifest = artifact.manifest
+        self._entry = load(artifact.object_code)[ENTRY]
+        self._caller = load(support.caller)[CALLER]
+        self._pool_slots = slots(support.pool)
+        self._result = _assembler(manifest.result, manifest)
+        self._prints = [_assembler(items, manifest) for items in manifest.prints]
+        self._plain_calls: dict[int, NativeCall] = {}
+
+    def run(self, inputs: Sequence[np.ndarray], threads: int) -> Any:
+        """The result for one array to each input port, of its element type, aligned and in C order."""
+        if threads not in self._plain_calls:
+            steps = [input_step(port, _scalar_class(port.dtype)) for port in self._manifest.inputs]
+            self._plain_calls[threads] = self.route([tuple_step(len(steps)), *steps], {}, threads)
+        outcome = self._plain_calls[threads](tuple(x if x.ndim else x.item() for x in inputs))
+        assert outcome is not None, "the inputs were not converted for this kernel"
+        return self.finish(outcome)
+
+    def route(self, steps: Sequence[Step], floats: Mapping[int, float], threads: int) -> NativeCall:
+        """The native function for calls that fit the steps. `floats` are inputs that stay fixed, by slot."""
+        presets = {slot: int(np.float64(value).view(np.int64)) for slot, value in floats.items()}
+        presets.update([(Slot.THREADS, threads), *self._pool_slots.items()])
+        return native_call(self._caller, self._entry, self._manifest, steps, presets)
+
+    def finish(self, outcome: Outcome) -> Any:
+        """The result of a native call, or its error."""
+        if isinstance(outcome, bytes):
+            raise _failure(struct.unpack(f"{len(outcome) // 8}q", outcome), self._manifest)
+        for items in self._prints:
+            print(*items(outcome))
+        return self._result(outcome)
+
+
+def _scalar_class(dtype: str) -> type:
+    return {"f32": float, "f64": float, "bool": bool}.get(dtype, int)
+
+
+def _assembler(structure: Structure, manifest: Manifest) -> _Assembler:
+    match structure:
+        case int(number) if manifest.outputs[number].rank:
+            return itemgetter(number)
+        case int(number):
+            return lambda outputs: outputs[number][()]
+        case tuple():
+            items = [_assembler(item, manifest) for item in structure]
+            return lambda outputs: tuple([item(outputs) for item in items])
+        case dict():
+            named = [(name, _assembler(item, manifest)) for name, item in structure.items()]
+            return lambda outputs: {name: item(outputs) for name, item in named}
+        case _:
+            return lambda outputs: structure
+
+
+def _failure(frame: Sequence[int], manifest: Manifest) -> EincError:
+    if frame[Slot.FAULT] == NEEDS_OUTPUTS:
+        return _no_memory(frame, manifest)
+    fault = manifest.faults[frame[Slot.FAULT] - 1]
+    values = frame[Slot.FAULT_VALUES : Slot.FIRST_INPUT]
+    message, label, hint = (text.format(*values) for text in (fault.message, fault.label, fault.help))
+    fault = replace(fault, message=message, label=label, help=hint)
+    # The only limit that a running kernel can meet is memory.
+    return AllocationError(fault) if fault.code == "limit" else error(fault)
+
+
+def _no_memory(frame: Sequence[int], manifest: Manifest) -> EincError:
+    shapes = {port: tuple(frame[port.slot + 1 : port.slot + 1 + port.rank]) for port in manifest.outputs}
+    # NumPy refuses an empty array too, if its other extents overflow.
+    sizes = {port: math.prod(filter(None, shape)) * ITEM_BYTES[port.dtype] for port, shape in shapes.items()}
+    port = max(sizes, key=sizes.__getitem__)
+    message = f"there is no memory for a result of shape {shapes[port]}, which takes {sizes[port]:,} bytes"
+    hint = "check the sizes, or return only the steps that you need"
+    return AllocationError(Diagnostic("limit", message, port.span, help=hint))

@@ -1,0 +1,45 @@
+"""What machine code depends on besides the program: this einc, and this processor."""
+
+import hashlib
+from collections.abc import Iterator
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+
+import llvmlite
+import llvmlite.binding as llvm
+
+from einc.runtime.locking import TOOLCHAIN
+
+_PACKAGES = ("einc.grammar", "einc.compiler", "einc.runtime", "einc.stdlib")
+_SUFFIXES = (".py", ".lark", ".ein")
+
+
+def digest(*parts: object) -> str:
+    """A name for values whose `repr` is complete and the same in every process."""
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()
+
+
+@cache
+def compiler_identity() -> str:
+    """A digest of the compiler's own files, which tells apart even two checkouts of one version."""
+    # The native caller is compiled for the size of the head of Python's objects.
+    return digest(llvmlite.__version__, object.__basicsize__, *_file_digests())
+
+
+@cache
+def processor_identity() -> str:
+    with TOOLCHAIN:
+        features = sorted(llvm.get_host_cpu_features().items())
+        return digest(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+
+
+def _file_digests() -> Iterator[tuple[str, str]]:
+    for package in _PACKAGES:
+        # Finding a package does not import it.
+        found = find_spec(package)
+        assert found and found.origin
+        folder = Path(found.origin).parent
+        for path in sorted(folder.rglob("*")):
+            if path.suffix in _SUFFIXES:
+                yield path.relative_to(folder).as_posix(), hashlib.sha256(path.read_bytes()).hexdigest()
