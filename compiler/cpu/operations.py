@@ -185,12 +185,13 @@ class Operations:
             a, b = b, a
         pair = self._pairs.get((name, a))
         result = untested(untested(*pair) if pair else a, b)
-        unordered = builder.fcmp_unordered("uno", *(pair or (a, a)))
-        # All ones is a NaN, which without mask registers takes an `or` rather than a slower blend.
-        bits = llvm_type("i32" if dtype == "f32" else "i64", lanes_of(a))
-        result = builder.bitcast(
-            builder.or_(builder.bitcast(result, bits), builder.sext(unordered, bits)), a.type
-        )
+        ordered = builder.fcmp_ordered("ord", *(pair or (a, a)))
+        if self.processor.has_avx512:
+            nan = constant(math.nan, dtype, lanes_of(a)) if pair else a
+        else:
+            # Selecting a NaN with every bit set takes an `or`, which is cheaper than a blend.
+            nan = builder.bitcast(constant(-1, "i32" if dtype == "f32" else "i64", lanes_of(a)), a.type)
+        result = builder.select(ordered, result, nan)
         if pair is None:
             self._pairs[name, result] = (a, b)
         return result

@@ -65,4 +65,4 @@ def narrowed(processor: Processor, vector_bytes: int) -> Processor:
         return replace(processor, vector_bytes=64, registers=32, has_masks=True)
     if processor.has_avx512:
         processor = replace(AVX2, triple=processor.triple)
-    return replace(processor, vector_bytes=vector_bytes)
+    return replace(processor, vector_bytes=vector_bytes, has_masks=False)

@@ -47,20 +47,20 @@ def fits(dtype, terms, table_size, erf_end):
     def sin_tail(square):
         return (mp.sinc(mp.sqrt(square)) - 1) / square
 
-    def erf_tail(square):
-        return mp.erf(mp.sqrt(square)) / mp.sqrt(square) - 1
+    def erf_ratio(square):
+        return mp.erf(mp.sqrt(square)) / mp.sqrt(square)
 
     step = 1.002 * LN2 / table_size / 2
     # The rounding of x / pi lets the reduced angle pass pi / 2 a little.
     angle = mp.pi / 2 * (1.07 if dtype == "f32" else 1.001)
     problems = {
         "exp_step": ((-step, step), exp_tail, exp_weight),
-        "exp_octave": ((0, LN2), exp_tail, exp_weight),
+        "exp_octave": ((-LN2 / 32, 1.0002 * LN2), exp_tail, exp_weight),
         "expm1": ((-LN2 / 2, LN2 / 2), expm1_tail, lambda r: abs(r**2 / mp.expm1(r))),
         "log": ((0, mp.mpf(1) / 25), atanh_tail, lambda square: square / 2),
         "log_to_two": ((0, mp.mpf(1) / 9), atanh_tail, lambda square: square / 2),
         "sin": ((0, angle**2), sin_tail, lambda square: square / mp.sinc(mp.sqrt(square))),
-        "erf": ((0, 1), erf_tail, lambda _: 1),
+        "erf": ((0, 1), erf_ratio, lambda _: 1),
         "log_erfc": ((0, erf_end - 1), lambda u: mp.log(mp.erfc(u + 1)), lambda u: mp.erfc(u + 1) + 1e-13),
     }
     return [Fit(name, dtype, n, *problem) for (name, problem), n in zip(problems.items(), terms, strict=True)]

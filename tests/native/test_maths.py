@@ -128,12 +128,20 @@ def test_special_values(dtype, exact, processor):
     }
     loops = Loops(processor, exact)
     symbols = {name: loops.add_operator(name, dtype, 4) for name in expected}
-    # `min` and `max` give a NaN with every bit set.
+    # `min` and `max` may give a NaN with every bit set.
     nans = np.append(np.frombuffer(b"\xff" * 8, NUMPY_TYPES[dtype]), NUMPY_TYPES[dtype](nan))
     for name, pairs in expected.items():
         x, y = np.array(pairs, NUMPY_TYPES[dtype]).T
         assert list(map(str, loops(symbols[name], x))) == list(map(str, y)), name
         assert np.isnan(loops(symbols[name], nans)).all(), name
+
+
+@each_processor
+def test_slow_decays_are_rounded_well(processor):
+    loops = Loops(processor, exact=False)
+    x = -np.geomspace(1e-10, 1e-3, 10000, dtype=np.float32)
+    errors = loops(loops.add_operator("exp", "f32", 8), x) - np.exp(x.astype(float))
+    assert abs(errors).max() < 0.8 * 2**-24
 
 
 @each_processor

@@ -147,6 +147,17 @@ def test_workers_block_signals_and_the_caller_does_not():
     assert [signal.SIGINT in mask for mask in masks] == [False, True, True]
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="asks glibc")
+def test_workers_have_large_stacks():
+    def stack_bytes():
+        libc, attributes, size = ctypes.CDLL(None), (ctypes.c_int64 * 16)(), ctypes.c_size_t()
+        libc.pthread_getattr_np(ctypes.c_void_p(threading.get_ident()), attributes)
+        libc.pthread_attr_getstacksize(attributes, ctypes.byref(size))
+        return size.value
+
+    assert on_every_worker(2, stack_bytes)[1] >= 16 << 20
+
+
 def test_workers_take_the_float_mode_of_the_caller():
     def keeps_subnormals():
         return sys.float_info.min / 4 > 0

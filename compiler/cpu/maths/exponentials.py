@@ -21,9 +21,11 @@ def exp(x: Floats) -> Floats:
         return (entry * rest).scaled(n)
     if x.exact:
         return _with_subnormals(x)
-    # Rounding down makes 2 ** n a normal number exactly when the result is one, and else 0 or infinity.
+    # Rounding down keeps 2 ** n finite as long as the result is. The margin gives n = 0 just below x = 0,
+    # where a slow decay magnifies every error, and fades to nothing at the top of the range.
+    margin = 1 / 64
     x = _clamped(x, x.limits.minexp - 0.5, x.limits.maxexp + 0.5)
-    n = (x * LOG2E).call("llvm.floor")
+    n = x.fma(LOG2E * (1 - margin / (x.limits.maxexp - 1)), margin).call("llvm.floor")
     series = _remainder(x, n).polynomial((1, *COEFFICIENTS["exp_octave", x.dtype]))
     return series * _power_of_two(n + _shifter(x))
 
@@ -65,7 +67,9 @@ def sigmoid(x: Floats) -> Floats:
 
 def exp_of_negative(x: Floats) -> Floats:
     """exp where x is not positive, which needs no guard against overflow."""
-    if x.processor.has_avx512 or x.exact:
+    if x.exact:
+        return _with_subnormals(x)
+    if x.processor.has_avx512:
         return exp(x)
     scale, series = _by_series(x.at_least((x.limits.minexp - 1) * LN2))
     return scale * series

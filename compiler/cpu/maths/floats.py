@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from llvmlite import ir
 
-from einc.compiler.cpu.instructions import constant, intrinsic, lanes_of, llvm_type, shuffle, splat
+from einc.compiler.cpu.instructions import constant, intrinsic, lanes_of, llvm_type, shuffle
 from einc.compiler.cpu.processor import Processor
 from einc.compiler.ir.operators import NUMPY_TYPES
 from einc.runtime.signature import DType
@@ -156,9 +156,10 @@ class Floats:
         )
 
     def _split(self, value: ir.Value, width: int) -> list[ir.Value]:
-        """`value` as vectors of `width` lanes, repeated if it has fewer."""
+        """`value` as vectors of `width` lanes, padded if it has fewer."""
         if self.lanes == 1:
-            return [splat(self.builder, value, width)]
+            undefined = ir.Constant(ir.VectorType(value.type, width), ir.Undefined)
+            return [self.builder.insert_element(undefined, value, constant(0, "i32"))]
         return [
             shuffle(self.builder, value, value, (lane % self.lanes for lane in range(start, start + width)))
             for start in range(0, self.lanes, width)

@@ -11,12 +11,12 @@ from einc.compiler.cpu.maths.floats import Floats
 
 
 def log(x: Floats) -> Floats:
-    k, f = decompose(x)
+    k, f = _decompose(x)
     return k.fma(LN2, _log1p_series(f, "log"))
 
 
 def log2(x: Floats) -> Floats:
-    k, f = decompose(x)
+    k, f = _decompose(x)
     return _log1p_series(f, "log").fma(LOG2E, k)
 
 
@@ -37,7 +37,7 @@ def logaddexp(a: Floats, b: Floats) -> Floats:
     return a.at_least(b) + _log1p_series(exp_of_negative(gap), "log_to_two")
 
 
-def decompose(x: Floats) -> tuple[Floats, Floats]:
+def _decompose(x: Floats) -> tuple[Floats, Floats]:
     """k and f, with f in [-0.25, 0.5). Where log(x) is not finite, k + f is log(x)."""
     if x.processor.has_avx512:
         mantissa = x.mantissa()

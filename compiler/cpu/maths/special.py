@@ -54,14 +54,14 @@ def _wave(name: str, x: Floats, phase: float) -> Floats:
 
 def erf(x: Floats) -> Floats:
     """An odd polynomial below 1, and 1 - exp(polynomial) from there on."""
-    near = x.fma((x * x).polynomial(COEFFICIENTS["erf", x.dtype]), x)
+    near = x * (x * x).polynomial(COEFFICIENTS["erf", x.dtype])
     beyond_one = abs(x).at_most(_ERF_SATURATES[x.dtype]) - 1
     far = 1 - exp_of_negative(beyond_one.polynomial(COEFFICIENTS["log_erfc", x.dtype]))
     return far.call("llvm.copysign", x).unless(abs(x) < 1, near)
 
 
 def power(x: Floats, y: Floats) -> Floats:
-    """exp(y log |x|) magnifies the error of the logarithm, so f32 works in f64, and f64 is left to libm."""
+    """exp(y log |x|) in f64 rounds well enough to f32 that 10 ** 2 is 100. For f64 that takes libm."""
     if x.dtype == "f64":
         return libm("pow", x, y)
     builder = x.builder
