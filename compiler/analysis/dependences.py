@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from itertools import count
 
 import networkx as nx
@@ -9,7 +10,8 @@ import networkx as nx
 from einc.compiler.analysis import formulas
 from einc.compiler.analysis.facts import Facts
 from einc.compiler.analysis.formulas import Formula, all_of, conjuncts, equal
-from einc.compiler.analysis.sites import Site, sites
+from einc.compiler.analysis.regions import Boxes
+from einc.compiler.analysis.sites import Site, all_sites
 from einc.compiler.ir import traversal
 from einc.compiler.ir.equations import Equation, Program
 from einc.compiler.ir.expressions import Affine, Read, Variable, index, integer
@@ -128,26 +130,21 @@ class Dependence:
 
 def dependences(program: Program, facts: Facts) -> list[Dependence]:
     """Those between equations, which must be disjoint. Uses of a size are not among them."""
-    return [edge for site in all_sites(program, facts) for edge in site_dependences(site, program, facts)]
+    return dependences_of(all_sites(program, facts.terms), program, facts)
 
 
-def all_sites(program: Program, facts: Facts) -> list[Site]:
-    return [
-        site
-        for family in program.families.values()
-        for equation in family.equations
-        for site in sites(family, equation, facts.terms)
-    ]
-
-
-def site_dependences(site: Site, program: Program, facts: Facts) -> Iterator[Dependence]:
-    if site.read.array in program.families:
-        family = program.families[site.read.array]
-        cell = dict(zip(map(Variable, family.indices), site.position, strict=True))
-        for writer in family.equations:
-            relation = all_of((*(bound.substitute(cell) for bound in writer.domain), site.guard))
-            if not facts.is_empty((relation,)):
-                yield Dependence(writer, site, relation, facts)
+def dependences_of(reads: Iterable[Site], program: Program, facts: Facts) -> list[Dependence]:
+    boxes = cache(lambda name: Boxes(program.families[name]))
+    found = []
+    for site in reads:
+        if site.read.array in program.families:
+            family = program.families[site.read.array]
+            cell = site.cell_of(family)
+            for writer in boxes(family.name).around(site.position):
+                relation = all_of((*(bound.substitute(cell) for bound in writer.domain), site.guard))
+                if not facts.is_empty((relation,)):
+                    found.append(Dependence(writer, site, relation, facts))
+    return found
 
 
 def graph(equations: Iterable[Equation], edges: Iterable[Dependence]) -> "nx.MultiDiGraph[Equation]":

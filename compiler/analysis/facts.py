@@ -5,15 +5,17 @@ from enum import Enum, auto
 from typing import TypeVar
 
 from einc.compiler.analysis import formulas, solver
-from einc.compiler.analysis.formulas import ALWAYS, NEVER, Formula, all_of, conjuncts, negate
+from einc.compiler.analysis.formulas import ALWAYS, NEVER, AnyOf, Formula, all_of, any_of, conjuncts, negate
 from einc.compiler.analysis.solver import Point, Undecided
 from einc.compiler.analysis.terms import Terms
 from einc.compiler.ir import traversal
 from einc.compiler.ir.equations import Program
 from einc.compiler.ir.expressions import FALSE, Affine, Check, Dim, Expr, Op, Read, Select, Variable
-from einc.runtime.errors import CompileError, Diagnostic
+from einc.runtime.errors import Diagnostic, EincError, error
 
 UNDECIDED_QUESTIONS = 12
+# Only a size's first facts bring other sizes into a question, or one shared by all would bring in all.
+_FACTS_FOLLOWED = 6
 _F = TypeVar("_F", bound=Formula)
 
 
@@ -27,7 +29,7 @@ class Facts:
     """The definitions of a program's sizes, and its checks. Indices in a question are free names."""
 
     def __init__(self, program: Program) -> None:
-        self.program = program
+        self._program = program
         limits = [_limit(check) for check in program.checks]
         self.terms = Terms(program, dict(filter(None, limits)))
         self._about: dict[Variable, list[tuple[Formula, frozenset[str]]]] = {}
@@ -63,11 +65,22 @@ class Facts:
     def simplify(self, domain: Iterable[_F], given: Iterable[Formula] = ()) -> tuple[_F, ...]:
         """The domain without members that the facts, `given` and the other members imply."""
         kept, context = list(dict.fromkeys(domain)), tuple(given)
-        for member in sorted(kept[::-1], key=lambda member: -len(formulas.variables(member))):
+        for member in sorted(kept, key=lambda member: len(formulas.variables(member)))[::-1]:
             others = [other for other in kept if other is not member]
             if not _is_only_bound(member, (*others, *context)) and self.holds(member, (*others, *context)):
                 kept = others
         return tuple(kept)
+
+    def specialise(self, formula: Formula, given: Sequence[Formula]) -> Formula:
+        """A formula that says the same wherever `given` holds, without the parts that this settles."""
+        if self.holds(formula, given):
+            return ALWAYS
+        if self.is_empty((formula, *given)):
+            return NEVER
+        if isinstance(formula, Affine):
+            return formula
+        parts = [self.specialise(part, given) for part in formula.parts]
+        return any_of(parts) if isinstance(formula, AnyOf) else all_of(self.simplify(parts, given))
 
     def project(self, domain: Iterable[Affine], keep: Iterable[str]) -> tuple[Affine, ...]:
         """A convex superset of the domain's shadow on the kept indices and the sizes."""
@@ -88,7 +101,7 @@ class Facts:
         sizes = [variable.name for variable in traversal.variables(condition)]
         waits_for = frozenset[str]().union(*map(self.data_sources, sizes))
         for fact in conjuncts(self._checked(condition, is_early=not waits_for)):
-            for variable in formulas.variables(fact):
+            for variable in self.terms.closure(formulas.variables(fact), through_sizes=False):
                 self._about.setdefault(variable, []).append((fact, waits_for))
         self._points.clear()
 
@@ -96,26 +109,26 @@ class Facts:
         """The sizes computed from arrays that this size is or waits for."""
         if size_name not in self._sources:
             self._sources[size_name] = frozenset()
-            if size_name in self.program.families:
-                equations = self.program.families[size_name].equations
+            if size_name in self._program.families:
+                equations = self._program.families[size_name].equations
                 parts = [part for equation in equations for part in (equation.body, *equation.domain)]
                 inner = sorted({v.name for part in parts for v in traversal.variables(part) if v.is_size})
                 own = {size_name} if any(map(self._is_data, traversal.reads(*parts))) else set()
                 self._sources[size_name] = frozenset(own).union(*map(self.data_sources, inner))
         return self._sources[size_name]
 
-    def too_hard(self) -> CompileError:
-        return CompileError(
+    def too_hard(self) -> EincError:
+        return error(
             Diagnostic(
                 "limit",
-                f"the ranges and subscripts of `{self.program.name}` take too long to analyse",
-                self.program.span,
+                f"the ranges and subscripts of `{self._program.name}` take too long to analyse",
+                self._program.span,
                 help="use fewer overlapping clauses, or simpler conditions on indices",
             )
         )
 
     def _is_data(self, read: Read) -> bool:
-        return bool(read.subscripts) or read.array in self.program.families
+        return bool(read.subscripts) or read.array in self._program.families
 
     def _checked(self, condition: Expr, is_early: bool) -> Formula:
         match condition:
@@ -144,10 +157,11 @@ class Facts:
         seen, relevant = set(variables), [question]
         for variable in variables:
             relevant.append(self.terms.meaning(variable).definition)
-            for fact, waits_for in self._about.get(variable, ()):
-                if waits_for <= known:
+            for place, (fact, waits_for) in enumerate(self._about.get(variable, ())):
+                new = formulas.variables(fact) - seen
+                if waits_for <= known and (place < _FACTS_FOLLOWED or not any(v.is_size for v in new)):
                     relevant.append(fact)
-                    if new := formulas.variables(fact) - seen:
+                    if new:
                         variables += [v for v in self.terms.closure(new) if v not in seen]
                         seen.update(variables)
         return conjuncts(all_of(relevant))

@@ -7,8 +7,8 @@ from typing import TypeAlias
 
 from einc.compiler.analysis import solver
 from einc.compiler.analysis.solver import Point
-from einc.compiler.ir import traversal
-from einc.compiler.ir.expressions import Affine, Node, Variable
+from einc.compiler.ir import build, traversal
+from einc.compiler.ir.expressions import Affine, Expr, Node, Variable
 
 BRANCHES_PER_QUESTION = 500
 
@@ -101,6 +101,18 @@ def substitute(formula: Formula, values: Mapping[Variable, Affine]) -> Formula:
         return formula.substitute(values)
     join = all_of if isinstance(formula, AllOf) else any_of
     return join(substitute(part, values) for part in formula.parts)
+
+
+def expression(formula: Formula, values: Mapping[Variable, Expr]) -> Expr:
+    """The formula as a boolean, with `values` for some of its variables."""
+    if not isinstance(formula, Affine):
+        join = build.all_of if isinstance(formula, AllOf) else build.any_of
+        return join(expression(part, values) for part in formula.parts)
+    # Such a value may be any integer, so it stands alone on its side, where nothing can wrap.
+    left = -Affine(tuple((v, n) for v, n in formula.terms if v in values and n < 0))
+    right = Affine(tuple((v, n) for v, n in formula.terms if v in values and n > 0))
+    left, right = (right - formula, right) if right.terms else (left, formula + left)
+    return build.op("le", traversal.substitute(left, values), traversal.substitute(right, values))
 
 
 def value_at(value: Affine, point: Point) -> int:

@@ -7,7 +7,7 @@ from typing import TypeAlias
 from einc.compiler.analysis.formulas import ALWAYS, Formula, all_of, any_of, conjuncts, negate
 from einc.compiler.analysis.terms import LARGEST_INDEX, Terms
 from einc.compiler.ir import traversal
-from einc.compiler.ir.equations import Equation, Family
+from einc.compiler.ir.equations import Equation, Family, Program
 from einc.compiler.ir.expressions import Affine, Check, Expr, Op, Read, Reduce, Select, Variable, index
 
 # The variables that stand for reduction indices which cannot go by their own names.
@@ -28,6 +28,10 @@ class Site:
     guard: Formula
     position: tuple[Affine, ...]
 
+    def cell_of(self, family: Family) -> dict[Variable, Affine]:
+        """What the indices of the family that is read stand for here."""
+        return dict(zip(map(Variable, family.indices), self.position, strict=True))
+
     @property
     def own_position(self) -> tuple[Affine, ...]:
         return tuple(map(index, self.family.indices))
@@ -44,6 +48,24 @@ class _Path:
 
     def given(self, condition: Formula) -> "_Path":
         return _Path(all_of((self.guard, condition)), self.bound)
+
+
+def all_sites(program: Program, terms: Terms) -> list[Site]:
+    return [
+        site
+        for family in program.families.values()
+        for equation in family.equations
+        for site in sites(family, equation, terms)
+    ]
+
+
+def until_sites(program: Program, terms: Terms) -> list[Site]:
+    return [
+        site
+        for equation in program.equations
+        if equation.until is not None
+        for site in sites(program.families[equation.family], equation, terms, equation.until)
+    ]
 
 
 def sites(family: Family, equation: Equation, terms: Terms, root: Expr | None = None) -> list[Site]:

@@ -43,6 +43,7 @@ from einc.compiler.ir.expressions import (
     size,
 )
 from einc.compiler.ir.operators import NUMPY_TYPES, is_float
+from einc.compiler.ir.traversal import children, with_children
 from einc.runtime.signature import DType
 
 LARGEST_SIZE = 2**48
@@ -72,6 +73,7 @@ class Terms:
         self._named: dict[Hashable, Affine] = {}
         self._values: dict[Expr, Affine] = {}
         self._conditions: dict[Expr, Formula] = {}
+        self._bare: dict[Expr, Expr] = {}
 
     def meaning(self, variable: Variable) -> Meaning:
         if variable.is_size and variable not in self._meanings:
@@ -179,7 +181,7 @@ class Terms:
                 return self._operation(name, tuple(map(self.value, operands)), expr.dtype)
             case Reduce("argmax" | "argmin"):
                 return self._best_index(expr)
-        return self._unknown(expr, expr.dtype)
+        return self._unknown(self._unchecked(expr), expr.dtype)
 
     def _operation(self, name: str, operands: tuple[Affine, ...], dtype: DType) -> Affine:
         key = name, operands, dtype
@@ -266,7 +268,7 @@ class Terms:
             return any_of((between(start, own, stop - 1), all_of((no_terms, equal(own, start - 1)))))
 
         magnitude = max(self.magnitude(start), self.magnitude(stop)) + 1
-        return self._variable(search, define, magnitude, exact=False)
+        return self._variable(self._unchecked(search), define, magnitude, exact=False)
 
     def _condition(self, expr: Expr) -> Formula:
         match expr:
@@ -285,7 +287,16 @@ class Terms:
                 return same if name == "eq" else negate(same)
             case Op(name, (a, b)) if name in _COMPARISONS and not is_float(a.dtype):
                 return all_of((_COMPARISONS[name](self.value(b) - self.value(a)),))
-        return self._variable(expr, lambda _: ALWAYS, 1, exact=False)
+        return self._variable(self._unchecked(expr), lambda _: ALWAYS, 1, exact=False)
+
+    def _unchecked(self, expr: Expr) -> Expr:
+        """The same value without its checks, which differ between two places that compute it."""
+        if expr not in self._bare:
+            if isinstance(expr, Check):
+                self._bare[expr] = self._unchecked(expr.value)
+            else:
+                self._bare[expr] = with_children(expr, [self._unchecked(child) for child in children(expr)])
+        return self._bare[expr]
 
 
 def _branches(select: Select) -> tuple[Expr, Expr]:

@@ -1,0 +1,130 @@
+"""The demand that a read stay behind its reader along one axis, and what users are told when it does not."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from einc.compiler.analysis import wording
+from einc.compiler.analysis.demands import Demand, Demands, at_site, failing_sizes, subscript
+from einc.compiler.analysis.dependences import Dependence
+from einc.compiler.analysis.formulas import Formula, all_of, equal, implies, negate
+from einc.compiler.analysis.sites import Site
+from einc.compiler.analysis.wording import Template, escape, title
+from einc.compiler.ir import traversal
+from einc.compiler.ir.equations import Program
+from einc.compiler.ir.expressions import Affine, Check, Expr, Op, Variable, integer
+from einc.runtime.errors import Diagnostic
+
+
+@dataclass(frozen=True)
+class Lag:
+    """Within one step of the pinned axes, the read is at least `steps` back along these."""
+
+    edge: Dependence
+    writer_axis: int
+    reader_axis: int
+    reverse: bool
+    steps: int
+
+    @staticmethod
+    def least(edge: Dependence, writer_axis: int, reader_axis: int, reverse: bool) -> "Lag":
+        """Not forward; and an offset that depends on data must be to an earlier step."""
+        is_exact = edge.facts.terms.is_exact(edge.site.position[writer_axis])
+        return Lag(edge, writer_axis, reader_axis, reverse, 0 if is_exact else 1)
+
+    @property
+    def is_offset(self) -> bool:
+        site = self.edge.site
+        return _adds_to(site.read.subscripts[self.writer_axis], site.family.indices[self.reader_axis])
+
+    @cached_property
+    def is_possible(self) -> bool:
+        """Whether there are sizes and data at which the read happens and lags so."""
+        site, facts = self.edge.site, self.edge.facts
+        position = site.position[self.writer_axis]
+        if not self.is_offset and not traversal.free_indices(position).isdisjoint(site.family.indices):
+            return False
+        happens = all_of((at_site(self._pinned, site), site.guard))
+        if facts.is_empty((at_site(self._back - max(self.steps, 1), site), happens)):
+            return False
+        ways = failing_sizes(all_of((negate(at_site(self._back - self.steps, site)), happens)), (), facts)
+        return ways is None or not facts.is_empty((*(facts.terms.condition(way) for way, _ in ways), happens))
+
+    def demands(self, demands: Demands, program: Program) -> Iterator[Demand]:
+        site, template = self.edge.site, Template()
+        position = demands.shown_position(site, self.writer_axis)
+        pair = needs(site, position, template, program)
+        span, notes = wording.read_span(site, self.writer_axis), wording.call_notes(site.family)
+        message = escape(forward_message(site, program))
+        if not self.edge.facts.terms.is_exact(site.position[self.writer_axis]):
+            label = f"{pair}, which is not an earlier step"
+            remedy = "a position that depends on data must be an earlier step of the recurrence"
+            fault = Diagnostic("forward-read", message, span, label, remedy, notes)
+            yield Demand(site, implies(self._pinned, self._back - 1), fault, template.values)
+            return
+        remedy = "for these arguments the read does not reach back to an earlier step"
+        fault = Diagnostic("forward-read", message, span, f"{pair}, which comes later", remedy, notes)
+        yield Demand(site, implies(self._pinned, self._back), fault, template.values)
+        if self.steps:
+            message = escape(f"{title(program.arrays[site.read.array])} is read at the step that defines it")
+            fault = Diagnostic("cycle", message, span, pair, remedy, notes)
+            yield Demand(site, implies(self._pinned, self._back - 1), fault, template.values)
+
+    @property
+    def _back(self) -> Affine:
+        distance = self.edge.site.own_position[self.reader_axis] - subscript(self.writer_axis)
+        return -distance if self.reverse else distance
+
+    @property
+    def _pinned(self) -> Formula:
+        own = self.edge.site.own_position
+        return all_of(equal(subscript(read), own[axis]) for read, axis in sorted(self.edge.pinned))
+
+
+def needs(site: Site, position: Sequence[Affine | None], template: Template, program: Program) -> str:
+    """Such as "h[1] needs h[2]"."""
+    needed = template.cell(program.arrays[site.read.array], position)
+    return f"{template.cell(site.family, site.own_position)} needs {needed}"
+
+
+def forward_message(site: Site, program: Program) -> str:
+    array = program.arrays[site.read.array]
+    if site.family.origin.name in ("", array.origin.name):
+        return f"{title(array)} reads its own future"
+    return f"{title(site.family)} reads the future of {title(array)}"
+
+
+def forward_help(site: Site, read_axis: int, own_axis: int, reverse: bool, program: Program) -> str:
+    """Suggests the mirror image of the read, or the other direction."""
+    name, own = site.family.indices[own_axis], site.own_position[own_axis]
+    offset = site.position[read_axis] - own
+    mirrored = own + (1 if reverse else -1) if offset.terms else own - offset
+    text = wording.spell(mirrored, program)
+    read = (text and wording.with_subscript(site, read_axis, text)) or "an earlier step"
+    if reverse:
+        return f"read {read}, or, for a forward pass, leave out `rev`"
+    ends = []
+    for sign in (1, -1):
+        bounds = [bound for bound in site.equation.domain if bound.coefficient(name) == sign]
+        rests = [bound.substitute({Variable(name): integer(0)}) for bound in bounds]
+        ends.append(
+            wording.spell(-rests[0] if sign > 0 else rests[0] + 1, program) if len(rests) == 1 else None
+        )
+    span = "..." if None in ends else f"{ends[0]}..{ends[1]}"
+    return f"read {read}, or, for a backward pass, write `{name} in rev({span})`"
+
+
+def _adds_to(position: Expr, name: str) -> bool:
+    """Whether a subscript is the index with other things added to it."""
+    seen, stack = set[int](), [position]
+    while stack:
+        node = stack.pop()
+        if isinstance(node, Affine) and node.coefficient(name):
+            return True
+        if id(node) not in seen:
+            seen.add(id(node))
+            if isinstance(node, Check):
+                stack.append(node.value)
+            elif isinstance(node, Op):
+                stack += node.operands
+    return False
