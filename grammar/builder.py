@@ -7,14 +7,15 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, cast
 
+from lark import Token, v_args
+from lark.tree import Meta
+from lark.visitors import Transformer_NonRecursive
+
 from einc.grammar import literals, remedies, tree
 from einc.grammar.postlexer import COMPARISONS
 from einc.grammar.source import SourceText, syntax_error
 from einc.grammar.tree import Expression, Name, Pattern, Statement, Type
 from einc.runtime.errors import Span
-from lark import Token, v_args
-from lark.tree import Meta
-from lark.visitors import Transformer_NonRecursive
 
 _STRING_OR_GAP = re.compile(r'("(?:[^"\\]|\\.)*")|(?:\s|//.*)+')
 

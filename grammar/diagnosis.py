@@ -5,11 +5,12 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from lark import Token
+
 from einc.grammar import remedies
 from einc.grammar.postlexer import BINARY, CLOSERS, ends_operand
 from einc.grammar.source import SourceText, offsets, syntax_error
 from einc.runtime.errors import Diagnostic, EincError, error
-from lark import Token
 
 END = "$END"
 

@@ -4,14 +4,15 @@ from collections.abc import Iterator
 from functools import cache
 from importlib.resources import files
 
+from lark import Lark, ParseTree, Token, Tree
+from lark.exceptions import UnexpectedToken, VisitError
+
 from einc.grammar import remedies, tree
 from einc.grammar.builder import TreeBuilder
 from einc.grammar.diagnosis import END, Failure, diagnose
 from einc.grammar.postlexer import PostLexer
 from einc.grammar.source import SourceText, syntax_error
 from einc.runtime.errors import Diagnostic, EincError, Span, error
-from lark import Lark, ParseTree, Token, Tree
-from lark.exceptions import UnexpectedToken, VisitError
 
 MAX_CHARACTERS = 1_000_000
 

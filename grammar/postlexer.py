@@ -9,9 +9,10 @@ import unicodedata
 from collections.abc import Iterator
 from itertools import chain, pairwise
 
-from einc.grammar.source import offsets
 from lark import Token
 from lark.lark import PostLex
+
+from einc.grammar.source import offsets
 
 CLOSERS = {"(": ")", "[": "]", "#[": "]", "{": "}"}
 COMPARISONS = frozenset({"==", "!=", "<", "<=", ">", ">="})

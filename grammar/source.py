@@ -4,8 +4,9 @@ import re
 from bisect import bisect_right
 from itertools import accumulate
 
-from einc.runtime.errors import Diagnostic, EincError, Span, error
 from lark import Token
+
+from einc.runtime.errors import Diagnostic, EincError, Span, error
 
 _LINE_END = re.compile("\r\n?|[\x85\u2028\u2029]")
 _SPACES = "\f\v\xa0\u1680\u202f\u205f\u3000\ufeff" + "".join(map(chr, range(0x2000, 0x200B)))

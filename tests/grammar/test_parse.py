@@ -1,6 +1,7 @@
 """Well-formed source gives the tree that it says."""
 
 import pytest
+
 from einc.grammar import parse, tree
 
 

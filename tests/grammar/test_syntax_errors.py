@@ -3,6 +3,7 @@
 import random
 
 import pytest
+
 from einc.grammar import parse, tree
 from einc.grammar.parser import MAX_CHARACTERS
 from einc.runtime.errors import CompileError
