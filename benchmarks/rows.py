@@ -33,7 +33,7 @@ def _row(
 
 
 ROWS = (
-    _row("linear_scan", "Numba JAX", 1.0, (4096, 1024), (4099, 1021), 0),
+    _row("linear_scan", "Numba Numba-serial JAX", 1.0, (4096, 1024), (4099, 1021), 0),
     _row("linear_scan_rows", "Numba JAX", 1.5, (1024, 4096), (1021, 4099), 1),
     _row("long_filter", "Numba SciPy", 5, (10_000_000,), (9_999_991,), 0),
     _row("biquads", "Numba SciPy", 6, (4, 64, 48000), (5, 61, 47999), 2),

@@ -13,6 +13,7 @@ Entry = Callable[..., Run]
 
 _MODULES = {
     "Numba": "numba_loops",
+    "Numba-serial": "numba_one_thread",
     "JAX": "jax_scans",
     "PyTorch": "torch_layers",
     "onnxruntime": "onnx_sessions",

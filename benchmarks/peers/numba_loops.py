@@ -15,7 +15,7 @@ from benchmarks.references import Array
 
 _Loop = Callable[..., None]
 
-_serial: Callable[[_Loop], _Loop] = njit(fastmath=True, error_model="numpy")
+serial: Callable[[_Loop], _Loop] = njit(fastmath=True, error_model="numpy")
 _parallel: Callable[[_Loop], _Loop] = njit(fastmath=True, error_model="numpy", parallel=True)
 
 _ZERO = np.float32(0)
@@ -28,11 +28,12 @@ def _linear_scan(a: Array, x: Array, h: Array) -> None:
     T, B = x.shape
     for part in prange(THREADS):
         low, high = B * part // THREADS, B * (part + 1) // THREADS
-        state = np.zeros(high - low, np.float32)
+        last = np.zeros(high - low, np.float32)
         for t in range(T):
             gate, drive, out = a[t, low:high], x[t, low:high], h[t, low:high]
             for b in range(high - low):
-                out[b] = state[b] = gate[b] * state[b] + drive[b]
+                out[b] = gate[b] * last[b] + drive[b]
+            last = out
 
 
 @_parallel
@@ -44,7 +45,7 @@ def _linear_scan_rows(a: Array, x: Array, h: Array) -> None:
             h[b, t] = state
 
 
-@_serial
+@serial
 def _long_filter(x: Array, pole: np.float32, y: Array) -> None:
     state = _ZERO
     for t in range(len(x)):
@@ -188,7 +189,7 @@ def _heat(start: Array, rate: float, steps: int) -> Run:
     return run
 
 
-def _filling(loop: _Loop, shape: Callable[..., tuple[int, ...]], dtype: type = np.float32) -> Entry:
+def filling(loop: _Loop, shape: Callable[..., tuple[int, ...]], dtype: type = np.float32) -> Entry:
     """The entry for a loop whose last parameter is its result, of a shape that the others give."""
 
     def prepare(*arguments: Any) -> Run:
@@ -205,13 +206,13 @@ def _filling(loop: _Loop, shape: Callable[..., tuple[int, ...]], dtype: type = n
 
 
 ENTRIES: dict[str, Entry] = {
-    "linear_scan": _filling(_linear_scan, lambda a, x: x.shape),
-    "linear_scan_rows": _filling(_linear_scan_rows, lambda a, x: x.shape),
-    "long_filter": _filling(_long_filter, lambda x, pole: x.shape),
-    "biquads": _filling(_biquads, lambda sos, x: x.shape),
-    "kalman": _filling(_kalman, lambda F, Q, H, r, z: (*z.shape, 4)),
-    "gated_delta": _filling(_gated_delta, lambda q, k, v, decay, beta: v.shape),
-    "dtw": _filling(_dtw, lambda x, y: x.shape[:1]),
-    "viterbi": _filling(_viterbi, lambda start, step, emit: emit.shape[:2], np.int64),
+    "linear_scan": filling(_linear_scan, lambda a, x: x.shape),
+    "linear_scan_rows": filling(_linear_scan_rows, lambda a, x: x.shape),
+    "long_filter": filling(_long_filter, lambda x, pole: x.shape),
+    "biquads": filling(_biquads, lambda sos, x: x.shape),
+    "kalman": filling(_kalman, lambda F, Q, H, r, z: (*z.shape, 4)),
+    "gated_delta": filling(_gated_delta, lambda q, k, v, decay, beta: v.shape),
+    "dtw": filling(_dtw, lambda x, y: x.shape[:1]),
+    "viterbi": filling(_viterbi, lambda start, step, emit: emit.shape[:2], np.int64),
     "heat": _heat,
 }
