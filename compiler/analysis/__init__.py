@@ -7,6 +7,7 @@ from einc.compiler.analysis.causality import check_causality
 from einc.compiler.analysis.clauses import separate_clauses
 from einc.compiler.analysis.facts import Facts
 from einc.compiler.analysis.limits import limit_sizes
+from einc.compiler.analysis.stopping import expand_until
 from einc.compiler.analysis.survey import Survey
 from einc.compiler.ir.equations import Program
 
@@ -24,4 +25,7 @@ def analyse(program: Program) -> Program:
     survey = survey.of(check_base_cases(survey, coverage, levels))
     check_batches(survey)
     survey = survey.of(warn_of_holes(survey, coverage))
+    if any(equation.until is not None for equation in program.equations):
+        # A condition may read the future too.
+        survey, _ = check_causality(expand_until(survey, coverage))
     return check_bounds(survey)

@@ -16,7 +16,7 @@ from einc.compiler.analysis.wording import Template, escape, title
 from einc.compiler.ir import traversal
 from einc.compiler.ir.equations import Equation, Family, Program
 from einc.compiler.ir.expressions import Variable
-from einc.runtime.errors import Diagnostic, error
+from einc.runtime.errors import error
 
 _Along = tuple[int, int, bool]
 
@@ -66,9 +66,10 @@ def _refuse_forward_to_nowhere(site: Site, survey: Survey) -> None:
         return
     axes = [(axis, axis, axis in site.equation.reverse) for axis in range(len(family.indices))]
     backs = [site.steps_back(*along) for along in axes]
-    if all(not back.terms and back.constant <= 0 for back in backs) and any(back.constant for back in backs):
-        if not survey.dependences([site]) and facts.find_point((site.guard,)) is not None:
-            along = next(along for along, back in zip(axes, backs, strict=True) if back.constant)
+    if any(back.terms or back.constant > 0 for back in backs):
+        return
+    for along, back in zip(axes, backs, strict=True):
+        if back.constant and not survey.dependences([site]) and facts.find_point((site.guard,)) is not None:
             raise error(forward_read(site, along, site.guard, facts, survey.program))
 
 
@@ -98,13 +99,13 @@ def _demand(
     )
     template, program = Template(), survey.program
     pair = needs(site, demands.shown_position(site, read_axis), template, program)
-    fault = Diagnostic(
+    fault = wording.diagnostic(
+        site.family,
         "missing-base-case",
         f"{escape(title(family))} has no base case at step {template.number(step)}",
         wording.read_span(site, read_axis),
         f"{pair}, which no clause defines",
         _remedy(family, read_axis, template),
-        wording.call_notes(site.family),
     )
     return Demand(site, implies(all_of((is_first, is_earlier, *pinned)), is_written), fault, template.values)
 

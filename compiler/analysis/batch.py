@@ -16,7 +16,7 @@ from einc.compiler.analysis.survey import Survey
 from einc.compiler.analysis.wording import Template, title
 from einc.compiler.ir import traversal
 from einc.compiler.ir.equations import Batch, Family, Program
-from einc.runtime.errors import Diagnostic, EincError, error
+from einc.runtime.errors import EincError, error
 
 
 def check_batches(survey: Survey) -> None:
@@ -92,13 +92,13 @@ def _reached_from_batch(
 
 def _mixing(batch: Batch, site: Site, axis: int, user: Family, label: str, program: Program) -> EincError:
     return error(
-        Diagnostic(
+        wording.diagnostic(
+            site.family,
             "batch-mixing",
             f"{title(user if user.origin.name else program.arrays[site.read.array])} mixes positions "
             f"along the batch `{batch.name}`",
             wording.read_span(site, axis),
             label,
             f"read each position of the batch at its own index, or remove `#[batch({batch.name})]`",
-            wording.call_notes(site.family),
         )
     )

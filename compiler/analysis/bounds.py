@@ -90,21 +90,20 @@ def _outside(
         last = wording.spell(array.shape[axis] + from_end, program) or f"{length} - {-from_end}"
         written = wording.with_subscript(site, axis, last) or last
         remedy = escape(f"a negative position never wraps around; to count from the end, write {written}")
-    notes = wording.call_notes(site.family)
-    return Diagnostic(
-        "out-of-bounds", message, wording.read_span(site, axis), label, remedy, notes
+    return wording.diagnostic(
+        site.family, "out-of-bounds", message, wording.read_span(site, axis), label, remedy
     ), template.values
 
 
 def _undefined(site: Site, family: Family, demands: Demands) -> tuple[Diagnostic, Sequence[Affine]]:
     template = Template()
     cell = template.cell(family, demands.shown_position(site))
-    fault = Diagnostic(
+    fault = wording.diagnostic(
+        site.family,
         "out-of-bounds",
         f"{cell} is outside {escape(title(family))}, and no clause defines it",
         wording.read_span(site),
         f"this reads {cell}",
-        notes=wording.call_notes(site.family),
     )
     return fault, template.values
 
@@ -125,13 +124,13 @@ def _reaching_holes(site: Site, survey: Survey, coverage: Coverage) -> Iterator[
 
 def _hole_warning(site: Site, reaching: Formula, survey: Survey) -> Diagnostic:
     family, template = survey.program.families[site.read.array], Template()
-    fault = Diagnostic(
+    fault = wording.diagnostic(
+        site.family,
         "undefined-cell",
         f"no clause of {escape(title(family))} defines a cell that is read here",
         wording.read_span(site),
         f"{template.cell(family, site.position)} is taken as zero",
         "if zero is meant, say so with a first clause over the whole extent",
-        wording.call_notes(site.family),
     )
     point = wording.example((reaching,), site.position, survey.facts)
     return wording.fill(fault, [formulas.value_at(value, point) for value in template.values])

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 from einc.compiler.analysis.facts import Facts
 from einc.compiler.analysis.regions import Boxes, Domain, Regions, own_extent
-from einc.compiler.analysis.wording import call_notes, title
+from einc.compiler.analysis.wording import diagnostic, title
 from einc.compiler.ir import build, traversal
 from einc.compiler.ir.equations import Equation, Family, Program
 from einc.compiler.ir.expressions import Expr, Reduce, Variable, index
@@ -116,13 +116,14 @@ def _refuse_hidden(family: Family, layers: Sequence[_Layer], facts: Facts) -> No
             hiding = [other for other in later if not facts.is_empty((*clause.domain, *other.domain))]
             notes = [("this later clause takes its place", other.span) for other in hiding[:3]]
             raise error(
-                Diagnostic(
+                diagnostic(
+                    family,
                     "hidden-clause",
                     f"this clause of {title(family)} never counts",
                     clause.span,
                     "all of its cells are defined again",
                     "where clauses overlap the later one wins: move this one below, or narrow the other",
-                    (*notes, *call_notes(family)),
+                    notes,
                 )
             )
 

@@ -13,7 +13,6 @@ from einc.compiler.analysis.wording import Template, escape, title
 from einc.compiler.ir import traversal
 from einc.compiler.ir.equations import Program
 from einc.compiler.ir.expressions import Affine, Check, Expr, Op, Variable, integer
-from einc.runtime.errors import Diagnostic
 
 
 @dataclass(frozen=True)
@@ -54,20 +53,22 @@ class Lag:
         site, template = self.edge.site, Template()
         position = demands.shown_position(site, self.writer_axis)
         pair = needs(site, position, template, program)
-        span, notes = wording.read_span(site, self.writer_axis), wording.call_notes(site.family)
+        span = wording.read_span(site, self.writer_axis)
         message = escape(forward_message(site, program))
         if not self.edge.facts.terms.is_exact(site.position[self.writer_axis]):
             label = f"{pair}, which is not an earlier step"
             remedy = "a position that depends on data must be an earlier step of the recurrence"
-            fault = Diagnostic("forward-read", message, span, label, remedy, notes)
+            fault = wording.diagnostic(site.family, "forward-read", message, span, label, remedy)
             yield Demand(site, implies(self._pinned, self._back - 1), fault, template.values)
             return
         remedy = "for these arguments the read does not reach back to an earlier step"
-        fault = Diagnostic("forward-read", message, span, f"{pair}, which comes later", remedy, notes)
+        fault = wording.diagnostic(
+            site.family, "forward-read", message, span, f"{pair}, which comes later", remedy
+        )
         yield Demand(site, implies(self._pinned, self._back), fault, template.values)
         if self.steps:
             message = escape(f"{title(program.arrays[site.read.array])} is read at the step that defines it")
-            fault = Diagnostic("cycle", message, span, pair, remedy, notes)
+            fault = wording.diagnostic(site.family, "cycle", message, span, pair, remedy)
             yield Demand(site, implies(self._pinned, self._back - 1), fault, template.values)
 
     @property

@@ -45,13 +45,13 @@ def forward_read(
     site: Site, along: tuple[int, int, bool], where: Formula, facts: Facts, program: Program
 ) -> Diagnostic:
     """The error for a read that points forward at some point of `where`."""
-    return Diagnostic(
+    return wording.diagnostic(
+        site.family,
         "forward-read",
         forward_message(site, program),
         wording.read_span(site, along[0]),
         f"{_pair(site, (where, -site.steps_back(*along) - 1), facts, program)}, which comes later",
         forward_help(site, *along, program),
-        wording.call_notes(site.family),
     )
 
 
@@ -60,7 +60,7 @@ def _forward_reads(
 ) -> Iterator[tuple[tuple[bool, bool, bool, int], Lag]]:
     """The reads that point forward, each with a rank that is lowest for the likeliest mistake."""
     matching = {edge: _matching_axes(edge, free) for edge in edges}
-    same_axis = nx.utils.UnionFind()
+    same_axis: nx.utils.UnionFind[tuple[str, int]] = nx.utils.UnionFind()
     for edge, pairs in matching.items():
         for writer_axis, reader_axis in pairs:
             same_axis.union((edge.writer.family, writer_axis), (edge.reader.family, reader_axis))
@@ -105,13 +105,14 @@ def _cycle(component: Sequence[Equation], edges: Sequence[Dependence], program: 
     named = [edge.site.family for edge in circle if edge.site.family.origin.name]
     names = list(dict.fromkeys(map(title, named or [circle[0].site.family])))[:_READS_LISTED]
     notes = [(pair, wording.read_span(site)) for pair, site in pairs[1:_READS_LISTED]]
-    return Diagnostic(
+    return wording.diagnostic(
+        circle[0].site.family,
         "cycle",
         f"{wording.listed(names)} {'need each other' if len(names) > 1 else 'needs itself'}",
         wording.read_span(pairs[0][1]),
         pairs[0][0],
         "make one of these reads take an earlier step" if len(pairs) > 1 else "read an earlier step",
-        (*notes, *wording.call_notes(circle[0].site.family)),
+        notes,
     )
 
 

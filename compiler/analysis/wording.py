@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from pathlib import Path
 
+import einc.stdlib
 from einc.compiler.analysis.facts import Facts
 from einc.compiler.analysis.formulas import Formula, all_of, equal, variables
 from einc.compiler.analysis.sites import Site
@@ -12,6 +14,7 @@ from einc.compiler.ir.expressions import Affine, Variable
 from einc.runtime.abi import MAX_FAULT_VALUES
 from einc.runtime.errors import Diagnostic, Span
 
+_LIBRARY = Path(einc.stdlib.__file__).resolve().parent
 _PLEASANT_SIZES = (4, 5, 8, 3, 2, 1, 0)
 _PLEASANT_POSITIONS = (*range(9), -1)
 
@@ -64,8 +67,29 @@ def read_span(site: Site, axis: int | None = None) -> Span:
     return (axis is not None and axis < len(spans.subscripts) and spans.subscripts[axis]) or spans.whole
 
 
-def call_notes(family: Family) -> tuple[tuple[str, Span | None], ...]:
-    return tuple((f"in this call of `{name}`", span) for name, span in family.origin.calls[:1])
+def diagnostic(
+    family: Family,
+    code: str,
+    message: str,
+    span: Span,
+    label: str = "",
+    help: str = "",
+    notes: Sequence[tuple[str, Span]] = (),
+) -> Diagnostic:
+    """A fault in a clause of the family. One inside the library is shown at the user's call."""
+    calls = family.origin.calls
+    if not _in_library(span):
+        called = [(f"in this call of `{name}`", call) for name, call in calls[:1]]
+        return Diagnostic(code, message, span, label, help, (*notes, *called))
+    for name, call in (("", family.origin.span), *reversed(calls)):
+        if not _in_library(call):
+            named = f"in `{name}`, {message}" if name else message
+            return Diagnostic(code, named, call, label, notes=(("here in the library", span),))
+    return Diagnostic(code, message, span, label, help, tuple(notes))
+
+
+def _in_library(span: Span) -> bool:
+    return Path(span.file).is_relative_to(_LIBRARY)
 
 
 def source_text(span: Span) -> str:
