@@ -141,11 +141,15 @@ class Op(Node):
 
 @dataclass(frozen=True, eq=False)
 class Select(Node):
-    """`if`. Only the branch taken is evaluated; `&&` and `||` are written with it."""
+    """`if`. Only the branch taken is evaluated; `&&` and `||` are written with it.
+
+    Lowering marks it `eager` where evaluating both is safe and faster than a branch.
+    """
 
     condition: "Expr"
     then: "Expr"
     otherwise: "Expr"
+    eager: bool = False
 
     @cached_property
     def dtype(self) -> DType:

@@ -45,7 +45,8 @@ def with_children(expr: Expr, new: Sequence[Expr]) -> Expr:
         case Op():
             return build.op(expr.name, *new)
         case Select():
-            return build.select(*new)
+            chosen = build.select(*new)
+            return Select(new[0], new[1], new[2], True) if expr.eager and chosen not in new else chosen
         case Reduce():
             return Reduce(expr.reducer, expr.index, *new)
         case Check():

@@ -1,0 +1,60 @@
+"""Scratch memory, and the caller's outputs."""
+
+from llvmlite import ir
+
+from einc.compiler.cpu.code import I64, POINTER, Code
+from einc.compiler.cpu.instructions import intrinsic
+from einc.compiler.cpu.values import Emitter
+from einc.compiler.ir import build
+from einc.compiler.ir.equations import Program
+from einc.compiler.ir.expressions import integer
+from einc.compiler.ir.loops import Allocate, Buffer
+from einc.runtime.abi import NEEDS_OUTPUTS, Slot
+
+# Each worker's share is a multiple of this, which is two cache lines, since those are fetched in pairs.
+_ALIGNMENT = 128
+_MOST_BYTES = 2.0**46
+
+
+def allocate(code: Code, emitter: Emitter, statement: Allocate) -> None:
+    builder, buffer = code.builder, statement.buffer
+    share = build.cast(build.op("min", buffer.bytes, build.const(_MOST_BYTES, "f64")), "i64")
+    share = build.op("bitand", build.op("add", share, integer(_ALIGNMENT)), integer(-_ALIGNMENT))
+    each, total, wanted = emitter.values(
+        [share, build.op("mul", share, statement.copies), build.cast(buffer.bytes, "i64")]
+    )
+    code.fail_where(
+        builder.icmp_signed(">=", wanted, I64(int(_MOST_BYTES))), statement.fault, lambda: [wanted]
+    )
+    block = intrinsic(builder, "malloc", POINTER, [builder.add(total, I64(_ALIGNMENT))])
+    address = builder.ptrtoint(block, I64)
+    code.fail_where(builder.icmp_unsigned("==", address, I64(0)), statement.fault, lambda: [wanted])
+    builder.store(block, code.slot(code.frame.allocation(buffer.name)))
+    aligned = builder.and_(builder.add(address, I64(_ALIGNMENT - 1)), I64(-_ALIGNMENT))
+    builder.store(aligned, code.slot(code.frame.value(buffer.name)))
+    builder.store(each, code.slot(code.frame.share(buffer.name)))
+
+
+def release(code: Code, buffer: Buffer) -> None:
+    free(code.builder, code.slot(code.frame.allocation(buffer.name)))
+
+
+def free(builder: ir.IRBuilder, slot: ir.Value) -> None:
+    intrinsic(builder, "free", ir.VoidType(), [builder.load(slot, typ=POINTER)])
+    builder.store(I64(0), slot)
+
+
+def claim_outputs(code: Code, emitter: Emitter, program: Program) -> None:
+    builder = code.builder
+    wrong = ir.IntType(1)(0)
+    for name, port in zip(program.outputs, code.frame.outputs, strict=True):
+        wrong = builder.or_(
+            wrong, builder.icmp_unsigned("==", builder.load(code.slot(port.slot), typ=I64), I64(0))
+        )
+        for axis, length in enumerate(emitter.values(program.arrays[name].shape)):
+            slot = code.slot(port.slot + 1 + axis)
+            wrong = builder.or_(wrong, builder.icmp_signed("!=", builder.load(slot, typ=I64), length))
+            builder.store(length, slot)
+    with builder.if_then(wrong):
+        builder.store(I64(NEEDS_OUTPUTS), code.slot(Slot.FAULT))
+        builder.ret_void()

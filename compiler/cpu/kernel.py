@@ -1,0 +1,82 @@
+"""A routine as object code with one entry, and what its caller must know."""
+
+import networkx as nx
+from llvmlite import ir
+
+from einc.compiler.cpu.allocation import free
+from einc.compiler.cpu.code import I64, POINTER, offset
+from einc.compiler.cpu.driver import compile_driver, driver_source, nests
+from einc.compiler.cpu.float_mode import enter_float_mode, leave_float_mode
+from einc.compiler.cpu.frame import Frame
+from einc.compiler.cpu.functions import Functions
+from einc.compiler.cpu.objects import object_code
+from einc.compiler.cpu.processor import Processor
+from einc.compiler.ir.equations import Program
+from einc.compiler.ir.loops import Machine, Routine
+from einc.compiler.ir.operators import is_float
+from einc.compiler.ir.traversal import reads
+from einc.compiler.transform.editing import sizes_in, uses
+from einc.runtime.abi import ENTRY, Artifact, Manifest, Slot
+
+
+def build_artifact(routine: Routine, processor: Processor, machine: Machine) -> Artifact:
+    modules, frame, source = llvm_modules(routine, processor, machine)
+    program = routine.program
+    manifest = Manifest(
+        frame.inputs,
+        frame.outputs,
+        frame.length,
+        program.result,
+        program.prints,
+        tuple(frame.faults),
+        program.warnings,
+        _shapes_need_data(program),
+    )
+    return Artifact(manifest, object_code(modules, processor, [ENTRY]), source)
+
+
+def llvm_modules(
+    routine: Routine, processor: Processor, machine: Machine
+) -> tuple[list[ir.Module | str], Frame, str]:
+    frame = Frame(routine.program)
+    module = ir.Module("kernel")
+    functions = Functions(module, routine.program, frame, processor, machine)
+    table = [functions.nest(nest, f"nest{number}") for number, nest in enumerate(nests(routine))]
+    source = driver_source(routine, frame)
+    driver, driver_name = compile_driver(source)
+    _entry(module, frame, table, driver_name, machine.exact)
+    return [module, driver], frame, source
+
+
+def _entry(module: ir.Module, frame: Frame, table: list[ir.Function], driver_name: str, exact: bool) -> None:
+    addresses = ir.Constant.literal_array(table)
+    variable = ir.GlobalVariable(module, addresses.type, "nests")
+    variable.initializer, variable.global_constant = addresses, True
+    driver = ir.Function(module, ir.FunctionType(I64, [POINTER, POINTER]), driver_name)
+    entry = ir.Function(module, ir.FunctionType(I64, [POINTER]), ENTRY)
+    builder = ir.IRBuilder(entry.append_basic_block())
+    status, *allocations = (
+        offset(builder, entry.args[0], I64(int(n)), I64) for n in (Slot.FAULT, *frame.allocations)
+    )
+    for slot in (status, *allocations):
+        builder.store(I64(0), slot)
+    mode = None if exact else enter_float_mode(builder)
+    ended_early = builder.call(driver, [entry.args[0], builder.bitcast(variable, POINTER)])
+    if mode is not None:
+        leave_float_mode(builder, mode)
+    with builder.if_then(builder.icmp_signed("!=", ended_early, I64(0))):
+        for slot in allocations:
+            free(builder, slot)
+    builder.ret(builder.load(status, typ=I64))
+
+
+def _shapes_need_data(program: Program) -> bool:
+    graph = uses(program)
+    sizes = sizes_in(*(length for name in program.outputs for length in program.arrays[name].shape))
+    sources = set(sizes).union(*(nx.ancestors(graph, size) for size in sizes)) & program.families.keys()
+    return any(
+        read.subscripts or is_float(read.dtype)
+        for name in sources
+        for equation in program.families[name].equations
+        for read in reads(equation.body)
+    )

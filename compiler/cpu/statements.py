@@ -1,0 +1,301 @@
+"""Loops, conditions and stores as LLVM instructions.
+
+Inside loops that take several vectors or rows at a time, a statement has an *instance* for each: the offsets
+of those loops' indices from their first values.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+
+from llvmlite import ir
+
+from einc.compiler.cpu import allocation
+from einc.compiler.cpu.code import I64, LANE, Code, Lanes, Values, first_lanes, repeat, smaller, stored_type
+from einc.compiler.cpu.instructions import llvm_type
+from einc.compiler.cpu.memory import load_cells, store_cells
+from einc.compiler.cpu.reductions import written_out_size
+from einc.compiler.cpu.transposing import copy_rows, load_records, store_records
+from einc.compiler.cpu.values import Emitter
+from einc.compiler.ir import build
+from einc.compiler.ir.equations import Program
+from einc.compiler.ir.expressions import FALSE, TRUE, Affine, Expr, Read, Select, Variable, integer
+from einc.compiler.ir.loops import (
+    Advance,
+    Allocate,
+    Block,
+    ClaimOutputs,
+    Evaluate,
+    For,
+    If,
+    Release,
+    Settled,
+    Store,
+)
+from einc.compiler.ir.traversal import substitute, variables, walk
+from einc.compiler.lower.access import is_unrolled, literal_count
+
+_Instance = Mapping[Variable, Affine]
+
+_LARGEST_UNROLLED = 1200
+# A body this large hides the cost of masks, so it is emitted once, masked.
+_MASKED_THROUGHOUT = 500
+
+
+class Statements:
+    def __init__(self, code: Code, emitter: Emitter, program: Program) -> None:
+        self.code, self.emitter, self.program = code, emitter, program
+        self.memory = emitter.memory
+        # For each stop flag, a variable that says whether it was false anywhere in this step.
+        self._moving: dict[str, ir.Value] = {}
+
+    def block(self, block: Block, instances: Sequence[_Instance]) -> Values:
+        for statement in block:
+            match statement:
+                case Store():
+                    self._store(statement, instances)
+                case If():
+                    self._if(statement, instances)
+                case For(order="transposed") if self.code.lanes.are_leading:
+                    for instance in instances:
+                        self._transposed(statement, instance)
+                case For():
+                    self._for(statement, instances)
+                case Advance(array):
+                    self.memory.advance(array)
+                case Evaluate(value):
+                    self.emitter.values([value])
+                case Allocate():
+                    allocation.allocate(self.code, self.emitter, statement)
+                case Release(buffer):
+                    allocation.release(self.code, buffer)
+                case ClaimOutputs():
+                    allocation.claim_outputs(self.code, self.emitter, self.program)
+        return ()
+
+    def _at(self, expr: Expr, instance: _Instance) -> Expr:
+        unrolled = self.memory.unrolled
+        moved = {name: unrolled.get(name, Affine(((name, 1),))) + shift for name, shift in instance.items()}
+        return substitute(expr, {**unrolled, **moved})
+
+    def _value(self, expr: Expr) -> ir.Value:
+        return self.emitter.values([self._at(expr, {})])[0]
+
+    def _store(self, store: Store, instances: Sequence[_Instance]) -> None:
+        code, emitter = self.code, self.emitter
+        exprs = [self._at(store.value, instance) for instance in instances]
+        # A branch not taken may read a cell before it is written, so what it made must not be used again.
+        speculates = any(isinstance(node, Select) and node.eager for node in walk(store.value))
+        with code.scope() if speculates else nullcontext():
+            values = emitter.values(exprs)
+        for instance, value in zip(instances, values, strict=True):
+            cell = Read(
+                store.array, tuple(self._at(at, instance) for at in store.subscripts), store.value.dtype
+            )
+            self.memory.store(cell.array, cell.subscripts, value)
+            code.made[cell] = emitter.shaped_for(cell, value)
+            if flag := self._moving.get(store.array):
+                moving = code.any_active(code.builder.not_(value))
+                code.builder.store(code.builder.or_(code.builder.load(flag, typ=moving.type), moving), flag)
+
+    def _if(self, statement: If, instances: Sequence[_Instance]) -> None:
+        groups: dict[Expr, list[_Instance]] = defaultdict(list)
+        for instance in instances:
+            groups[_eagerly(self._at(build.inside(statement.domain), instance))].append(instance)
+        for condition, group in groups.items():
+            if condition == TRUE:
+                self.block(statement.body, group)
+            elif condition != FALSE:
+                self.code.where(self.emitter.value(condition), lambda: self.block(statement.body, group))  # noqa: B023
+
+    def _for(self, loop: For, instances: Sequence[_Instance]) -> None:
+        start, stop = self._at(loop.start, {}), self._at(loop.stop, {})
+        count = literal_count(start, stop)
+        if loop.width > 1:
+            self._wide(loop, instances, start, stop)
+        elif count is not None and isinstance(start, Affine) and _is_written_out(loop, count, len(instances)):
+            for number in reversed(range(count)) if loop.order == "reverse" else range(count):
+                with self._unrolled(loop.index, start + number):
+                    self.block(loop.body, instances)
+        else:
+            self._narrow(loop, instances, *self.emitter.values([start, stop]))
+
+    @contextmanager
+    def _unrolled(self, name: str, value: Affine) -> Iterator[None]:
+        self.memory.unrolled[Variable(name)] = value
+        yield
+        del self.memory.unrolled[Variable(name)]
+
+    def _narrow(self, loop: For, instances: Sequence[_Instance], start: ir.Value, stop: ir.Value) -> None:
+        code, builder = self.code, self.code.builder
+        backward = loop.order == "reverse"
+        step = self._value(loop.tile or integer(1))
+        first = start
+        if backward:
+            beyond = builder.srem(builder.sub(builder.sub(stop, start), I64(1)), step)
+            last = builder.sub(builder.sub(stop, I64(1)), beyond)
+            first = builder.select(builder.icmp_signed("<", start, stop), last, builder.sub(start, I64(1)))
+
+        def goes_on(carried: Values) -> ir.Value:
+            return builder.icmp_signed(*((">=", carried[0], start) if backward else ("<", carried[0], stop)))
+
+        def body(carried: Values) -> Values:
+            here, quiet = carried
+            following = (builder.sub if backward else builder.add)(here, step)
+            with code.scope():
+                code.bind(loop.index, here)
+                if loop.settled is None:
+                    self.block(loop.body, instances)
+                    return following, quiet
+                moving = code.local(llvm_type("bool"))
+                since = builder.icmp_signed(">=" if backward else "<", here, self._value(loop.settled.since))
+                builder.store(since, moving)
+                self._moving.update(dict.fromkeys(loop.settled.flags, moving))
+                self.block(loop.body, instances)
+                quiet = builder.select(
+                    builder.load(moving, typ=since.type), I64(0), builder.add(quiet, I64(1))
+                )
+                ahead = self._next_needed(
+                    loop.settled, following, builder.sub(start, I64(1)) if backward else stop, backward
+                )
+                rests = builder.icmp_signed(">", quiet, self._value(loop.settled.patience))
+                return builder.select(rests, ahead, following), quiet
+
+        repeat(builder, [first, I64(0)], goes_on, body)
+
+    def _next_needed(self, settled: Settled, following: ir.Value, end: ir.Value, backward: bool) -> ir.Value:
+        builder, operations = self.code.builder, self.code.operations
+        nearer, further = ("max", "min") if backward else ("min", "max")
+        for span in settled.needed:
+            start, stop = map(self._value, span)
+            step = operations.apply(
+                further, "i64", [following, builder.sub(stop, I64(1)) if backward else start]
+            )
+            inside = builder.and_(
+                builder.icmp_signed("<=", start, step), builder.icmp_signed("<", step, stop)
+            )
+            end = builder.select(inside, operations.apply(nearer, "i64", [step, end]), end)
+        return end
+
+    def _wide(self, loop: For, instances: Sequence[_Instance], start: Expr, stop: Expr) -> None:
+        """Whole tiles, then smaller ones, then a vector with some lanes off."""
+        code, builder = self.code, self.code.builder
+        left = literal_count(start, stop)
+        here, end = self.emitter.values([start, stop])
+        for copies, masked in self._rungs(loop):
+            step = loop.lanes * copies
+            if left is not None and left < (1 if masked else step):
+                continue
+            masked = masked and (left is None or left % step > 0)
+            tile = [
+                {**instance, Variable(loop.index): _shift(loop, copy)}
+                for instance in instances
+                for copy in range(copies)
+            ]
+
+            def body(
+                carried: Values, step: int = step, masked: bool = masked, tile: list[_Instance] = tile
+            ) -> Values:
+                with code.scope(Lanes(loop.lanes) if loop.lanes > 1 else None):
+                    if masked:
+                        count = smaller(builder, builder.sub(end, carried[0]), I64(step))
+                        code.lanes = Lanes(step, first_lanes(builder, count, step), count)
+                    code.bind(loop.index, carried[0])
+                    self.block(loop.body, tile)
+                return [builder.add(carried[0], I64(step))]
+
+            if left is not None and (left <= step or (left < 2 * step and not masked)):
+                (here,) = body([here])
+            else:
+                last = end if masked else builder.sub(end, I64(step - 1))
+                (here,) = repeat(builder, [here], lambda c: builder.icmp_signed("<", c[0], last), body)  # noqa: B023
+            if left is not None:
+                left = 0 if masked else left % step
+
+    def _rungs(self, loop: For) -> list[tuple[int, bool]]:
+        if loop.lanes == 1:
+            return [(loop.copies, False), (1, False)]
+        whole = [(copies, False) for copies in (8, 4, 2, 1) if copies <= loop.copies]
+        if _size(loop.body) > _MASKED_THROUGHOUT or (self.code.processor.has_masks and loop.copies > 1):
+            whole.pop()
+        return [*whole, (1, True)]
+
+    def _transposed(self, loop: For, instance: _Instance) -> None:
+        code, memory = self.code, self.memory
+        (copy,) = loop.body
+        assert isinstance(copy, Store) and isinstance(copy.value, Read)
+        target = Read(copy.array, copy.subscripts, copy.value.dtype)
+        into_tile = memory.buffer(copy.array).padded
+        tile, rows = (target, copy.value) if into_tile else (copy.value, target)
+
+        def address(cell: Read, column: int, lane: int = 0) -> ir.Value:
+            along = {Variable(loop.index): build.op("add", loop.start, integer(column))}
+            return memory.address(
+                cell.array, tuple(self._at(substitute(at, along), instance) for at in cell.subscripts), lane
+            )
+
+        fields = literal_count(loop.start, loop.stop)
+        are_records = fields is not None and memory.buffer(rows.array).extents[-1] == integer(fields)
+        if (
+            fields
+            and are_records
+            and fields <= code.lanes.width
+            and LANE in variables(self._at(rows.subscripts[-2], instance))
+        ):
+            places = [address(tile, field) for field in range(fields)]
+            if into_tile:
+                for place, vector in zip(
+                    places, load_records(code, rows.dtype, address(rows, 0), fields), strict=True
+                ):
+                    store_cells(code.builder, place, vector, None)
+            else:
+                cells = stored_type(rows.dtype, code.lanes.width)
+                store_records(
+                    code, address(rows, 0), [load_cells(code.builder, at, cells, None) for at in places]
+                )
+            return
+        length = self._value(build.op("sub", loop.stop, loop.start))
+        in_rows, in_tile = (
+            [address(rows, 0, lane) for lane in (0, 1)],
+            [address(tile, column) for column in (0, 1)],
+        )
+        copy_rows(code, rows.dtype, into_tile, in_rows, in_tile, length)
+
+
+def _shift(loop: For, copy: int) -> Affine:
+    return Affine(((LANE, 1),) if loop.lanes > 1 else (), copy * loop.lanes)
+
+
+def _eagerly(condition: Expr) -> Expr:
+    """A conjunction of affine tests needs no branches."""
+    if isinstance(condition, Select):
+        return Select(
+            _eagerly(condition.condition), _eagerly(condition.then), condition.otherwise, eager=True
+        )
+    return condition
+
+
+def _is_written_out(loop: For, count: int, instances: int) -> bool:
+    plain = loop.tile is None and loop.settled is None
+    small = (
+        is_unrolled(integer(0), integer(count)) and count * instances * _size(loop.body) <= _LARGEST_UNROLLED
+    )
+    return plain and (count <= 1 or small)
+
+
+def _size(block: Block) -> int:
+    total = 0
+    for statement in block:
+        if isinstance(statement, Store):
+            total += written_out_size(statement.value) + 1
+        elif isinstance(statement, If):
+            total += _size(statement.body)
+        elif isinstance(statement, For):
+            count, body = literal_count(statement.start, statement.stop), _size(statement.body)
+            written_out = count is not None and is_unrolled(statement.start, statement.stop)
+            total += (
+                body * (count or 0)
+                if written_out and body * (count or 0) <= _LARGEST_UNROLLED
+                else body * 2 * statement.copies
+            )
+    return total

@@ -1,0 +1,218 @@
+"""Loops over buffers: what a back end turns into code.
+
+Subscripts stay those of the equations; a `Buffer` says where each cell is kept.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from itertools import chain
+from typing import Literal, TypeAlias
+
+from einc.compiler.ir import build
+from einc.compiler.ir.equations import Program
+from einc.compiler.ir.expressions import Affine, Expr, Variable, integer
+from einc.compiler.ir.intervals import Range
+from einc.runtime.errors import Diagnostic
+from einc.runtime.signature import ITEM_BYTES, DType
+
+THREADS = "#threads"
+
+
+@dataclass(frozen=True)
+class Machine:
+    """What lowering needs to know of the target. With `vector_bytes` 0 all code is scalar."""
+
+    vector_bytes: int
+    registers: int
+    exact: bool
+
+
+def tile_of(name: str) -> str:
+    """The index of the tile loop around the loop over `name`."""
+    return f"{name}#tile"
+
+
+def subscript(axis: int) -> Variable:
+    """Stands for an access's subscript in `Buffer.position`."""
+    return Variable(f"#{axis}")
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """Memory for an array: C order over `extents`, with a cell at `position`.
+
+    A loop index in `position` means the first value of that loop's current iteration. Cells that are
+    neighbours along `unit_axis` of the array are neighbours in memory. A `padded` buffer has room for all
+    lanes along that axis, also for those past the end of the loop.
+    """
+
+    name: str
+    dtype: DType
+    home: Literal["input", "output", "frame", "heap", "worker", "stack"]
+    extents: tuple[Expr, ...] = ()
+    position: tuple[Expr, ...] = ()
+    unit_axis: int | None = None
+    padded: bool = False
+
+    @property
+    def bytes(self) -> Expr:
+        """As a float, which cannot overflow."""
+        total = build.const(ITEM_BYTES[self.dtype], "f64")
+        for extent in self.extents:
+            total = build.op("mul", total, build.cast(build.op("max", extent, integer(0)), "f64"))
+        return total
+
+
+@dataclass(frozen=True, eq=False)
+class Store:
+    array: str
+    subscripts: tuple[Expr, ...]
+    value: Expr
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluate:
+    """Evaluates an expression for the checks in it."""
+
+    value: Expr
+
+
+@dataclass(frozen=True, eq=False)
+class If:
+    """Runs `body` where every member of `domain` is at least 0."""
+
+    domain: tuple[Affine, ...]
+    body: "Block"
+
+
+@dataclass(frozen=True)
+class Settled:
+    """Lets a time loop skip ahead once each of `flags` has been stored as true for `patience` steps.
+
+    Steps count from `since`. It goes on at the first step inside one of `needed`, or ends. The `families`
+    that it skips must be kept in rings, which by then hold one value throughout.
+    """
+
+    flags: frozenset[str]
+    families: frozenset[str]
+    since: Expr
+    needed: tuple[tuple[Expr, Expr], ...]
+    patience: Expr = field(default_factory=lambda: integer(2))
+
+
+@dataclass(frozen=True, eq=False)
+class For:
+    """`index` over `start <= index < stop`.
+
+    A loop with a `tile` binds the start of each tile. Otherwise an iteration takes `copies` vectors of
+    `lanes` values each, and everything in `body` is done for all of them together. `threads` is the order
+    of tile loops that are shared among `workers`. `transposed` is that of a loop round one copy, inside a
+    vector loop, with one side contiguous in each of the two indices.
+    """
+
+    index: str
+    start: Expr
+    stop: Expr
+    body: "Block"
+    order: Literal["forward", "reverse", "any", "threads", "transposed"] = "any"
+    tile: Affine | None = None
+    lanes: int = 1
+    copies: int = 1
+    workers: Affine | None = None
+    settled: Settled | None = None
+
+    @property
+    def range(self) -> Range:
+        return Range(self.index, self.start, self.stop)
+
+    @property
+    def width(self) -> int:
+        return self.lanes * self.copies
+
+    @property
+    def in_order(self) -> bool:
+        return self.order in ("forward", "reverse")
+
+
+@dataclass(frozen=True, eq=False)
+class Advance:
+    """Moves each row of a stack buffer one place up, dropping the last."""
+
+    array: str
+
+
+@dataclass(frozen=True, eq=False)
+class Allocate:
+    """Gives a heap or worker buffer its memory, `copies` times over, or fails with `fault`."""
+
+    buffer: Buffer
+    copies: Affine
+    fault: Diagnostic
+
+
+@dataclass(frozen=True, eq=False)
+class Release:
+    buffer: Buffer
+
+
+@dataclass(frozen=True, eq=False)
+class ClaimOutputs:
+    """Ends the call unless the caller has supplied outputs of the right shapes."""
+
+
+@dataclass(frozen=True, eq=False)
+class Nest:
+    """Statements that become one native function. Indices bound outside it reach it through the frame."""
+
+    body: "Block"
+    buffers: Mapping[str, Buffer]
+
+
+Statement: TypeAlias = Store | Evaluate | If | For | Advance | Allocate | Release | ClaimOutputs | Nest
+Block: TypeAlias = tuple[Statement, ...]
+
+
+@dataclass(frozen=True)
+class Routine:
+    """A whole kernel. Outside its nests, `body` has only loops and conditions that are affine."""
+
+    program: Program
+    body: Block
+
+
+def statements(block: Iterable[Statement]) -> Iterator[Statement]:
+    """Every statement at any depth, parents first."""
+    for statement in block:
+        yield statement
+        if isinstance(statement, If | For | Nest):
+            yield from statements(statement.body)
+
+
+def expressions(statement: Statement) -> tuple[Expr, ...]:
+    """The expressions of a statement itself, without those of its body."""
+    match statement:
+        case Store():
+            return *statement.subscripts, statement.value
+        case Evaluate():
+            return (statement.value,)
+        case If():
+            return statement.domain
+        case For(settled=settled):
+            skips = (settled.since, settled.patience, *chain(*settled.needed)) if settled else ()
+            return statement.start, statement.stop, *filter(None, (statement.tile, statement.workers)), *skips
+        case Allocate():
+            return (statement.copies,)
+    return ()
+
+
+def rebuild(block: Block, rule: Callable[[Statement], Iterable[Statement]]) -> Block:
+    """Replace each statement by what `rule` makes of it, parents first. Empty loops and conditions go."""
+    result: list[Statement] = []
+    for statement in block:
+        for new in rule(statement):
+            if isinstance(new, If | For):
+                body = rebuild(new.body, rule)
+                result += [replace(new, body=body)] if body else []
+            else:
+                result.append(new)
+    return tuple(result)

@@ -1,0 +1,127 @@
+"""Where a block reads and writes, and how an access moves from one lane to the next."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from einc.compiler.ir.expressions import Affine, Check, Expr, Op, Read, Reduce
+from einc.compiler.ir.intervals import Range
+from einc.compiler.ir.loops import Block, For, If, Machine, Store
+from einc.compiler.ir.operators import is_float
+from einc.compiler.ir.traversal import children, free_indices, walk
+from einc.runtime.signature import ITEM_BYTES, DType
+
+# Loops and reductions over at most this many literal positions are written out.
+UNROLLED = 8
+
+Pattern = Literal["uniform", "contiguous", "backward", "scattered"]
+UnitAxis = Callable[[str], int | None]
+
+
+@dataclass(frozen=True, eq=False)
+class Access:
+    """`read` is None for the write of `store`. `path` holds the loops and conditions around it."""
+
+    array: str
+    subscripts: tuple[Expr, ...]
+    store: Store
+    read: Read | None
+    path: tuple[For | If, ...]
+    reductions: tuple[Range, ...] = ()
+
+    @property
+    def loops(self) -> tuple[For, ...]:
+        return tuple(around for around in self.path if isinstance(around, For))
+
+    def ranges(self, inside: For | None = None) -> list[Range]:
+        """Of the loops within `inside`, or of all, and then of the reductions."""
+        loops = self.loops[self.loops.index(inside) + 1 :] if inside else self.loops
+        return [*(loop.range for loop in loops), *self.reductions]
+
+
+def accesses(block: Block, path: tuple[For | If, ...] = ()) -> Iterator[Access]:
+    """In the order of the code: a store comes after its own reads."""
+    for statement in block:
+        if isinstance(statement, For | If):
+            yield from accesses(statement.body, (*path, statement))
+        elif isinstance(statement, Store):
+            for read, reductions in reads_in_reductions(statement.value):
+                yield Access(read.array, read.subscripts, statement, read, path, reductions)
+            yield Access(statement.array, statement.subscripts, statement, None, path)
+
+
+def reads_in_reductions(root: Expr) -> Iterator[tuple[Read, tuple[Range, ...]]]:
+    seen: set[tuple[Expr, tuple[Range, ...]]] = set()
+    stack: list[tuple[Expr, tuple[Range, ...]]] = [(root, ())]
+    while stack:
+        node, around = item = stack.pop()
+        if item in seen:
+            continue
+        seen.add(item)
+        if isinstance(node, Reduce):
+            inner = (*around, Range(node.index, node.start, node.stop))
+            stack += [(node.start, around), (node.stop, around), (node.body, inner), (node.where, inner)]
+        else:
+            stack += [(child, around) for child in children(node)]
+        if isinstance(node, Read):
+            yield node, around
+
+
+def stride(expr: Expr, name: str) -> int | None:
+    """How much a subscript grows with an index, when that is a constant."""
+    if name not in free_indices(expr):
+        return 0
+    match expr:
+        case Affine():
+            return expr.coefficient(name)
+        case Op("add" | "sub" as operator, (a, b)):
+            first, second = stride(a, name), stride(b, name)
+            if first is not None and second is not None:
+                return first + second if operator == "add" else first - second
+    return None
+
+
+def pattern(subscripts: tuple[Expr, ...], name: str, unit_axis: int | None) -> Pattern:
+    moving = [axis for axis, position in enumerate(subscripts) if name in free_indices(position)]
+    if not moving:
+        return "uniform"
+    if moving == [unit_axis] and not any(isinstance(node, Check) for node in walk(*subscripts)):
+        patterns: dict[int | None, Pattern] = {1: "contiguous", -1: "backward"}
+        return patterns.get(stride(subscripts[moving[0]], name), "scattered")
+    return "scattered"
+
+
+def literal_count(start: Expr, stop: Expr) -> int | None:
+    if isinstance(start, Affine) and isinstance(stop, Affine) and start.terms == stop.terms:
+        return max(stop.constant - start.constant, 0)
+    return None
+
+
+def is_unrolled(start: Expr, stop: Expr) -> bool:
+    count = literal_count(start, stop)
+    return count is not None and count <= UNROLLED
+
+
+def lanes_for(machine: Machine, *exprs: Expr) -> int:
+    """As many lanes as suit the type that most of the work is done in."""
+    weights: dict[DType, int] = {}
+    for node in walk(*exprs):
+        if isinstance(node, Op | Read) and node.dtype != "bool":
+            weights[node.dtype] = weights.get(node.dtype, 0) + 1
+    main = max(weights, key=weights.__getitem__, default=exprs[0].dtype)
+    return max(machine.vector_bytes // max(ITEM_BYTES[main], 4), 1)
+
+
+def reduction_lanes(node: Reduce, machine: Machine, unit_axis: UnitAxis) -> int:
+    """The lanes that the terms of a reduction take when no loop around it has them."""
+    reorders = node.reducer in ("sum", "prod") and is_float(node.dtype)
+    if (machine.exact and reorders) or is_unrolled(node.start, node.stop):
+        return 1
+    parts = list(walk(node.body, node.where))
+    if any(isinstance(part, Reduce) and reduction_lanes(part, machine, unit_axis) > 1 for part in parts):
+        return 1
+    patterns = [pattern(p.subscripts, node.index, unit_axis(p.array)) for p in parts if isinstance(p, Read)]
+    gathers = patterns.count("scattered")
+    if gathers and 4 * gathers > sum(isinstance(part, Op) for part in parts):
+        return 1
+    return lanes_for(machine, node.body, node.where)

@@ -1,0 +1,126 @@
+"""Which axis of an innermost nest takes the lanes, and which is unrolled beside it into a register tile."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+
+from einc.compiler.ir.expressions import Affine, Expr, Read, index
+from einc.compiler.ir.intervals import Range
+from einc.compiler.ir.loops import For, Store
+from einc.compiler.ir.plan import Compute
+from einc.compiler.ir.traversal import free_indices
+from einc.compiler.lower.access import is_unrolled, lanes_for, reads_in_reductions
+from einc.compiler.lower.context import Context, typical
+from einc.compiler.lower.estimate import Estimator
+from einc.compiler.transform.editing import arithmetic
+
+_JAM = 4
+_LIGHT_BODY = 12
+
+
+@dataclass(frozen=True)
+class Tile:
+    """`copies` vectors along `lane` times `rows` positions along `jam`. `work` is at typical sizes."""
+
+    lane: str | None = None
+    lanes: int = 1
+    copies: int = 1
+    jam: str | None = None
+    rows: int = 1
+    work: float = 0.0
+
+
+def is_packable(context: Context, read: Read, lane: str, ordered: Collection[str]) -> bool:
+    """Whether the cells of a read can be laid out for the lanes once, before the stage."""
+    moving = [position for position in read.subscripts if lane in free_indices(position)]
+    return (
+        read.array not in context.written
+        and len(moving) == 1
+        and isinstance(moving[0], Affine)
+        and not free_indices(moving[0] - index(lane))
+        and not any(name in ordered for position in read.subscripts for name in _affine_indices(position))
+    )
+
+
+def _affine_indices(position: Expr) -> frozenset[str]:
+    return free_indices(position) if isinstance(position, Affine) else frozenset()
+
+
+def choose_tile(
+    context: Context, computes: Sequence[Compute], axes: Sequence[str], ordered: Collection[str]
+) -> Tile:
+    """The cheapest tile over `axes`, inside time loops over `ordered`."""
+    lanes = lanes_for(context.machine, *(compute.body for compute in computes))
+    candidates = [Tile()]
+    if lanes > 1:
+        candidates += [Tile(axis, lanes, _copies(context, computes)) for axis in reversed(axes)]
+    tiles = [with_rows(tile, computes, axes, tile.lane) for tile in candidates]
+    return min(
+        (replace(t, work=_work(context, computes, axes, ordered, t)) for t in tiles), key=lambda t: t.work
+    )
+
+
+def with_rows(tile: Tile, computes: Sequence[Compute], axes: Sequence[str], lane: str | None) -> Tile:
+    """Add the axis along which a long reduction would load the same vectors again."""
+    shared = [
+        (free_indices(read), free_indices(compute.body))
+        for compute in computes
+        for read, around in reads_in_reductions(compute.body)
+        if any(span.name in free_indices(read) and not is_unrolled(span.start, span.stop) for span in around)
+        and (lane is None or lane in free_indices(read))
+    ]
+    for axis in reversed(axes):
+        if axis != lane and any(axis not in read and axis in body for read, body in shared):
+            return replace(tile, jam=axis, rows=_JAM)
+    return tile
+
+
+def has_long_reduction(compute: Compute) -> bool:
+    return any(
+        not is_unrolled(s.start, s.stop) for _, around in reads_in_reductions(compute.body) for s in around
+    )
+
+
+def _copies(context: Context, computes: Sequence[Compute]) -> int:
+    if any(map(has_long_reduction, computes)):
+        return context.machine.registers // 8
+    return 2 if sum(arithmetic(compute.body) for compute in computes) <= _LIGHT_BODY else 1
+
+
+def _work(
+    context: Context, computes: Sequence[Compute], axes: Sequence[str], ordered: Collection[str], tile: Tile
+) -> float:
+    times = {c.family: [axis for axis, name in enumerate(c.indices) if name in ordered] for c in computes}
+
+    def unit_axis(array: str) -> int | None:
+        # A family that only this stage sees loses its time axes to rings.
+        if array not in context.internal:
+            return context.last_axis(array)
+        return max(set(range(len(context.program.families[array].indices))) - _time_axes(array), default=None)
+
+    def _time_axes(array: str) -> set[int]:
+        cells = [r.subscripts for c in computes for r, _ in reads_in_reductions(c.body) if r.array == array]
+        moving = {
+            n for subscripts in cells for n, at in enumerate(subscripts) if _affine_indices(at) & set(ordered)
+        }
+        return moving | set(times.get(array, ()))
+
+    def packed(read: Read, lane: str) -> bool:
+        reused = any(name not in free_indices(read) for name in (*axes, *ordered))
+        return lane == tile.lane and reused and is_packable(context, read, lane, ordered)
+
+    family = context.program.families[computes[0].family]
+    box = {span.name: span for span in map(Range, computes[0].indices, family.lower, family.upper)}
+    nest: tuple[Store | For, ...] = tuple(
+        Store(c.family, tuple(map(index, c.indices)), c.body) for c in computes
+    )
+    for axis in reversed(loop_order(tile, axes)):
+        copies = tile.copies if axis == tile.lane else tile.rows if axis == tile.jam else 1
+        nest = (For(*box[axis], nest, lanes=tile.lanes if axis == tile.lane else 1, copies=copies),)
+    outer = tuple(span for name, span in box.items() if name not in axes)
+    return Estimator(context.machine, unit_axis, packed=packed, ranges=outer).block(nest).at(typical)
+
+
+def loop_order(tile: Tile, axes: Sequence[str]) -> list[str]:
+    """Rows go inside lanes, so that the vectors they share stay cached from one group of rows to the next."""
+    last = [axis for axis in (tile.lane, tile.jam) if axis]
+    return [axis for axis in axes if axis not in last] + last

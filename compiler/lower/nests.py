@@ -1,0 +1,285 @@
+"""One stage of the plan as loops, under one mapping of its axes to lanes and threads.
+
+An independent axis is either a loop where the plan has it, or is cut into tiles there and *sunk*: each
+innermost nest below then loops over the tile itself, and may take the axis for its lanes or its rows.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import groupby
+
+from einc.compiler.ir import build
+from einc.compiler.ir.expressions import Affine, index, integer, size
+from einc.compiler.ir.intervals import Range, greatest, least
+from einc.compiler.ir.loops import Block, For, If, Settled, Store, tile_of
+from einc.compiler.ir.plan import Compute, Independent, Step, Time, computes
+from einc.compiler.ir.traversal import walk
+from einc.compiler.lower.access import is_unrolled, lanes_for
+from einc.compiler.lower.blocks import BLOCK_STEPS, split_in_blocks
+from einc.compiler.lower.bounds import Known, hull, shared_guard
+from einc.compiler.lower.context import Context
+from einc.compiler.lower.lanes import Tile, choose_tile, loop_order, with_rows
+from einc.compiler.lower.sharing import Cut, Sharing
+from einc.compiler.transform.editing import arithmetic
+
+# A tile of lanes spans a page, so that rows stream; a tile of rows keeps its operands in the cache.
+_LANES_IN_A_TILE = 1024
+_ROWS_IN_A_TILE = 32
+# Nests with less than this share of the largest one's work have no say in tiles, and get no threads.
+_MINOR = 0.15
+
+
+@dataclass(frozen=True)
+class Strategy:
+    """`lanes` names an independent axis of the stage whose lanes go round everything else."""
+
+    lanes: str | None = None
+    in_blocks: bool = False
+    threads_in_a_step: bool = False
+
+
+@dataclass(frozen=True)
+class _Place:
+    known: Known = field(default_factory=Known)
+    tiles: Mapping[str, Affine] = field(default_factory=dict)
+    sunk: tuple[str, ...] = ()
+    ordered: tuple[str, ...] = ()
+    lane: str | None = None
+
+
+_Body = Callable[[_Place], Block]
+
+
+class NestBuilder:
+    def __init__(self, context: Context, strategy: Strategy, name: str) -> None:
+        self.context, self.strategy, self.name = context, strategy, name
+        self.sharings: list[Sharing] = []
+        self._tiles: dict[tuple[object, ...], Tile] = {}
+
+    def stage(self, step: Step) -> Block:
+        threaded = isinstance(step, Independent) and not self.strategy.threads_in_a_step
+        return self._guarded(list(computes(step)), _Place(), lambda place: self._step(step, place, threaded))
+
+    def _steps(self, steps: Sequence[Step], place: _Place, threaded: bool = False) -> Block:
+        merged = list(_with_leaves(steps))
+        works = (
+            [sum(tile.work for tile in self._wishes(step, (), place.ordered)) for step in merged]
+            if threaded
+            else []
+        )
+        block: Block = ()
+        for number, step in enumerate(merged):
+            shared = threaded and works[number] >= _MINOR * max(works)
+            block += self._guarded(list(computes(step)), place, lambda p: self._step(step, p, shared))  # noqa: B023
+        return block
+
+    def _step(self, step: Step, place: _Place, threaded: bool) -> Block:
+        match step:
+            case Time():
+                return self._time(step, place)
+            case Compute():
+                return (Store(step.family, tuple(map(index, step.indices)), step.body),)
+        members = list(computes(step))
+        lane = self.strategy.lanes if not place.known.indices and not place.tiles else None
+        if lane:
+            tile = self._enclosing_tile(lane, members)
+            tiles = [tile]
+        elif place.lane:
+            tile = with_rows(Tile(), members, step.indices, place.lane) if _is_leaf(step) else Tile()
+            tiles = [tile]
+        else:
+            tiles = self._wishes(step, place.sunk, place.ordered)
+            tile = tiles[0]
+        if lane or _is_leaf(step):
+            axes = loop_order(tile, (*place.sunk, *step.indices))
+            cuts = {axis: _cut(axis, tiles, sunk=False) for axis in step.indices}
+
+            def body(inner: _Place) -> Block:
+                return self._loops(
+                    axes, tile, members, replace(inner, sunk=()), lambda p: self._inside(step, p)
+                )
+
+        else:
+            major = [tile for tile in tiles if tile.work >= _MINOR * max(other.work for other in tiles)]
+            if self.strategy.in_blocks and not place.ordered:
+                major = [replace(tile, jam=None) for tile in major]
+            if self.strategy.threads_in_a_step and not place.ordered:
+                major = []
+            cuts = {axis: _cut(axis, major, sunk=True) for axis in step.indices}
+            sunk = tuple(axis for axis, cut in cuts.items() if cut.most)
+            plain = [axis for axis in step.indices if axis not in sunk]
+
+            def body(inner: _Place) -> Block:
+                inner = replace(inner, sunk=inner.sunk + sunk)
+                return self._loops(plain, Tile(), members, inner, lambda p: self._steps(step.body, p))
+
+        return self._tiled(cuts, members, place, threaded, body)
+
+    def _inside(self, step: Independent, place: _Place) -> Block:
+        if not _is_leaf(step):
+            return self._steps(step.body, place)
+        return tuple(
+            statement
+            for compute in computes(step)
+            for statement in self._guarded([compute], place, lambda p: self._step(compute, p, False))  # noqa: B023
+        )
+
+    def _wishes(self, step: Step, sunk: tuple[str, ...], ordered: tuple[str, ...]) -> list[Tile]:
+        """The tile that each innermost nest would choose if every independent axis around it were sunk."""
+        assert not isinstance(step, Compute)
+        if isinstance(step, Time):
+            return [
+                tile
+                for s in _with_leaves(step.body)
+                for tile in self._wishes(s, sunk, (*ordered, step.index))
+            ]
+        axes = sunk + step.indices
+        if not _is_leaf(step):
+            return [tile for inner in _with_leaves(step.body) for tile in self._wishes(inner, axes, ordered)]
+        key = step.body, axes, ordered
+        if key not in self._tiles:
+            self._tiles[key] = choose_tile(self.context, list(computes(step)), axes, ordered)
+        return [self._tiles[key]]
+
+    def _enclosing_tile(self, lane: str, members: Sequence[Compute]) -> Tile:
+        """Small bodies need several vectors in flight to hide the wait for the step before."""
+        machine = self.context.machine
+        bodies = [compute.body for compute in members]
+        nodes = sum(1 for _ in walk(*bodies)) + sum(arithmetic(body) % 1000 for body in bodies)
+        written_out = any(
+            is_unrolled(low, high) and axis != lane
+            for compute in members
+            for family in [self.context.program.families[compute.family]]
+            for axis, low, high in zip(compute.indices, family.lower, family.upper, strict=True)
+            if high != low + 1
+        )
+        copies = 4 if nodes <= 120 else 2 if nodes <= 300 else 1
+        if written_out:
+            copies = max(copies // 2, 1) if nodes <= 60 else 1
+        return Tile(lane, lanes_for(machine, *bodies), copies)
+
+    def _tiled(
+        self, cuts: Mapping[str, Cut], members: Sequence[Compute], place: _Place, threaded: bool, body: _Body
+    ) -> Block:
+        """Tile loops: over every axis for threads, and otherwise over those whose tiles have a limit."""
+        spans = {
+            axis: hull(self.context, members, axis, Known()) for axis in cuts if threaded or cuts[axis].most
+        }
+        if threaded and spans:
+            long = {axis: span for axis, span in spans.items() if not is_unrolled(span.start, span.stop)}
+            spans = {
+                a: s
+                for n, (a, s) in enumerate((long or spans).items())
+                if n < 2 or cuts[a].most or cuts[a].lanes > 1
+            }
+            prefix = f"#{self.name}.{len(self.sharings)}"
+            lengths = {axis: size(f"{prefix}.{axis}") for axis in spans}
+            self.sharings.append(
+                Sharing(tuple((lengths[a], spans[a], cuts[a]) for a in spans), bool(place.ordered))
+            )
+        else:
+            spans = {axis: span for axis, span in spans.items() if not is_unrolled(span.start, span.stop)}
+            lengths = {axis: integer(cuts[axis].most) for axis in spans}
+        block = body(replace(place, tiles={**place.tiles, **lengths}))
+        for axis, span in reversed(spans.items()):
+            loop = For(tile_of(axis), span.start, span.stop, block, tile=lengths[axis])
+            block = (
+                replace(loop, order="threads", workers=size(f"#{self.name}.workers")) if threaded else loop,
+            )
+        return block
+
+    def _loops(
+        self, axes: Sequence[str], tile: Tile, members: Sequence[Compute], place: _Place, body: _Body
+    ) -> Block:
+        if not axes:
+            return body(place)
+        axis = axes[0]
+        lanes = tile.lanes if axis == tile.lane else 1
+        copies = tile.copies if axis == tile.lane else tile.rows if axis == tile.jam else 1
+        span, place = self._enter(axis, members, place, wide=lanes * copies > 1)
+        place = replace(place, lane=axis) if axis == tile.lane else place
+        inner = self._guarded(members, place, lambda p: self._loops(axes[1:], tile, members, p, body))
+        return (For(*span, inner, lanes=lanes, copies=copies),)
+
+    def _enter(
+        self, axis: str, members: Sequence[Compute], place: _Place, wide: bool
+    ) -> tuple[Range, _Place]:
+        span = hull(self.context, members, axis, place.known)
+        place = replace(place, known=place.known.inside(span, wide))
+        if axis in place.tiles:
+            first = index(tile_of(axis))
+            stop = build.op("min", first + place.tiles[axis], span.stop)
+            span = Range(axis, build.op("max", first, span.start), stop)
+        return span, place
+
+    def _guarded(self, members: Sequence[Compute], place: _Place, body: _Body) -> Block:
+        guard = shared_guard(self.context, members, place.known)
+        if not guard:
+            return body(place)
+        return (If(guard, body(replace(place, known=place.known.given(guard)))),)
+
+    def _time(self, time: Time, place: _Place) -> Block:
+        members = list(computes(time))
+        outermost = not place.ordered
+        settled = self._settled(time, place)
+        split = None
+        if self.strategy.in_blocks and outermost and not settled:
+            split = split_in_blocks(time, place.known.indices | set(place.sunk))
+        whole = hull(self.context, members, time.index, place.known)
+        if split:
+            place = replace(place, tiles={**place.tiles, time.index: integer(BLOCK_STEPS)})
+        span, inner = self._enter(time.index, members, place, wide=False)
+        inner = replace(inner, ordered=(*place.ordered, time.index))
+        threaded = self.strategy.threads_in_a_step and outermost and not settled
+        body = self._steps(split.steps if split else time.body, inner, threaded)
+        loop = For(*span, body, "reverse" if time.reverse else "forward", settled=settled)
+        if not split:
+            return (loop,)
+        together = replace(place, sunk=(*place.sunk, time.index))
+        block = (*self._steps(split.before, together), loop, *self._steps(split.after, together))
+        return (For(tile_of(time.index), whole.start, whole.stop, block, loop.order, integer(BLOCK_STEPS)),)
+
+    def _settled(self, time: Time, place: _Place) -> Settled | None:
+        families = self.context.program.families
+        flag_of = {
+            compute.family: settling.flag
+            for compute in computes(time)
+            if (settling := families[compute.family].settling)
+            and compute.indices[settling.axis] == time.index
+        }
+        held = frozenset(name for name, flag in flag_of.items() if flag in flag_of)
+        if not held:
+            return None
+        spans = {
+            compute: hull(self.context, [compute], time.index, place.known) for compute in computes(time)
+        }
+        flags = frozenset(flag_of[name] for name in held)
+        tested = [span for compute, span in spans.items() if compute.family in flags]
+        since = least(s.stop for s in tested) if time.reverse else greatest(s.start for s in tested)
+        needed = dict.fromkeys(
+            (s.start, s.stop) for compute, s in spans.items() if compute.family not in held
+        )
+        return Settled(flags, held, since, tuple(needed))
+
+
+def _is_leaf(step: Independent) -> bool:
+    return all(isinstance(inner, Compute) for inner in step.body)
+
+
+def _with_leaves(steps: Sequence[Step]) -> Iterator[Independent | Time]:
+    """Each run of equations that have no axis left becomes one nest, for the axes that are sunk."""
+    for are_computes, run in groupby(steps, key=lambda step: isinstance(step, Compute)):
+        if are_computes:
+            yield Independent((), tuple(run))
+        else:
+            yield from (step for step in run if not isinstance(step, Compute))
+
+
+def _cut(axis: str, tiles: Sequence[Tile], sunk: bool) -> Cut:
+    for tile in tiles:
+        if tile.lane == axis:
+            return Cut(tile.lanes, tile.copies, _LANES_IN_A_TILE if sunk else 0)
+    for tile in tiles:
+        if tile.jam == axis:
+            return Cut(1, tile.rows, _ROWS_IN_A_TILE if sunk or tile.lane else 0)
+    return Cut()

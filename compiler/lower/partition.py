@@ -1,0 +1,127 @@
+"""Split loops so that their main work runs without testing for the edges.
+
+    for t in -1..T: { if t == -1 { h = 0 }  if t >= 0 { h = f(h) } }      ->      h = 0; for t in 0..T: h = f(h)
+
+The pieces run in the order of the whole, so nothing else changes.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from einc.compiler.analysis.facts import Facts
+from einc.compiler.ir.expressions import Affine, Expr, Op, index
+from einc.compiler.ir.intervals import ends, greatest, least
+from einc.compiler.ir.loops import Block, For, If, Statement, Store, statements
+from einc.compiler.ir.traversal import free_indices, walk
+from einc.compiler.lower.access import accesses
+from einc.compiler.lower.bounds import Known, earliest, latest
+
+# The edges may repeat this much of the body, plus a few small statements.
+_REPEATED_SHARE = 0.5
+_REPEATED_NODES = 30
+
+
+def partition(facts: Facts, block: Block, known: Known | None = None) -> Block:
+    known = known or Known()
+    result: list[Statement] = []
+    for statement in block:
+        if isinstance(statement, If):
+            result.append(
+                replace(statement, body=partition(facts, statement.body, known.given(statement.domain)))
+            )
+        elif isinstance(statement, For):
+            for piece in _pieces(facts, statement, known):
+                inner = known.inside(piece.range, piece.width > 1)
+                result.append(replace(piece, body=partition(facts, piece.body, inner)))
+        else:
+            result.append(statement)
+    return tuple(result)
+
+
+def _pieces(facts: Facts, loop: For, known: Known) -> list[For]:
+    stores = [access for access in accesses(loop.body) if access.read is None]
+    if loop.tile or loop.width > 1 or loop.settled or not stores:
+        return [loop]
+    main = max(stores, key=lambda access: (len(access.loops), _size((access.store,))))
+    guards = [member for around in main.path if isinstance(around, If) for member in around.domain]
+    starts, stops = ends((m for m in guards if free_indices(m) <= {loop.index, *known.narrow}), loop.index)
+    if not starts and not stops:
+        return [loop]
+    here = index(loop.index)
+
+    def piece(start: list[Expr], stop: list[Expr], failing: list[Affine]) -> Iterator[For]:
+        span = replace(
+            loop, start=_extreme(facts, "max", start, known), stop=_extreme(facts, "min", stop, known)
+        )
+        domain = known.domain + span.range.constraints()
+        if not facts.is_empty(domain) and (
+            body := _specialised(facts, loop.body, domain, frozenset(failing))
+        ):
+            yield replace(span, body=body)
+
+    middle = list(piece([loop.start, *starts], [loop.stop, *stops], []))
+    before = (
+        list(piece([loop.start], [loop.stop, greatest(starts)], [here - s for s in starts])) if starts else []
+    )
+    after = (
+        list(piece([loop.start, *starts, least(stops)], [loop.stop], [s - 1 - here for s in stops]))
+        if stops
+        else []
+    )
+    repeated = _size((*before, *middle, *after)) - _size(loop.body)
+    if repeated > _REPEATED_SHARE * _size(loop.body) + _REPEATED_NODES:
+        return [loop]
+    pieces = [*(_tightened(p, known) for p in before), *middle, *(_tightened(p, known) for p in after)]
+    return pieces[::-1] if loop.order == "reverse" else pieces
+
+
+def _extreme(facts: Facts, name: str, values: list[Expr], known: Known) -> Expr:
+    flat: list[Expr] = []
+    while values:
+        value, *values = values
+        if isinstance(value, Op) and value.name == name:
+            values = [*value.operands, *values]
+        else:
+            flat.append(value)
+    affine = [value for value in flat if isinstance(value, Affine)]
+    parts = [(latest if name == "max" else earliest)(facts, affine, known.domain)] if affine else []
+    return (greatest if name == "max" else least)(
+        parts + [value for value in flat if not isinstance(value, Affine)]
+    )
+
+
+def _specialised(facts: Facts, block: Block, domain: tuple[Affine, ...], failing: frozenset[Affine]) -> Block:
+    """The block on `domain`, where the members of `failing` do not all hold."""
+    result: list[Statement] = []
+    for statement in block:
+        if isinstance(statement, If):
+            left = failing - set(statement.domain)
+            if (failing and not left) or facts.is_empty(domain + statement.domain):
+                continue
+            guard = facts.simplify(statement.domain, domain)
+            body = _specialised(facts, statement.body, domain + guard, left)
+            result += [If(guard, body)] if guard and body else body
+        elif isinstance(statement, For):
+            if body := _specialised(facts, statement.body, domain + statement.range.constraints(), failing):
+                result.append(replace(statement, body=body))
+        else:
+            result.append(statement)
+    return tuple(result)
+
+
+def _tightened(loop: For, known: Known) -> For:
+    """The loop without the iterations at which none of its conditions holds."""
+    usable = {loop.index, *known.narrow}
+    found = [
+        ends((m for m in s.domain if free_indices(m) <= usable) if isinstance(s, If) else (), loop.index)
+        for s in loop.body
+    ]
+    if all(starts for starts, _ in found):
+        loop = replace(loop, start=greatest([loop.start, least(greatest(starts) for starts, _ in found)]))
+    if all(stops for _, stops in found):
+        loop = replace(loop, stop=least([loop.stop, greatest(least(stops) for _, stops in found)]))
+    return loop
+
+
+def _size(block: Block) -> int:
+    return sum(1 for s in statements(block) if isinstance(s, Store) for _ in walk(s.value))

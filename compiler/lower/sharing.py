@@ -1,0 +1,92 @@
+"""How many threads a stage takes in a call, and how its axes are cut into their tasks."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+from einc.compiler.ir import build
+from einc.compiler.ir.expressions import Affine, Expr, integer, size
+from einc.compiler.ir.intervals import Range
+from einc.compiler.ir.loops import THREADS, Store
+
+# In the estimate's instructions: waking a thread, and one more hand-off to a thread that is awake.
+_WAKING = 600_000.0
+_HAND_OFF = 12_000.0
+# Spare tasks let the threads even out; tiles that share operands are better left large.
+_TASKS_FOR_A_THREAD = 4
+
+
+@dataclass(frozen=True)
+class Cut:
+    """Tiles should be multiples of `lanes * copies`, must be of `lanes`, and are at most `most`, if set."""
+
+    lanes: int = 1
+    copies: int = 1
+    most: int = 0
+
+
+@dataclass(frozen=True)
+class Sharing:
+    """The tile loops of one parallel nest: for each, the size that holds its length."""
+
+    axes: tuple[tuple[Affine, Range, Cut], ...]
+    in_a_step: bool
+
+    def most_tasks(self) -> Expr:
+        counts = (
+            build.cast(_divided(_length(span), integer(cut.lanes)), "f64") for _, span, cut in self.axes
+        )
+        return reduce(lambda a, b: build.op("mul", a, b), counts)
+
+    def tile_lengths(self, workers: Affine) -> list[Store]:
+        spare = 1 if self.in_a_step or any(cut.most for _, _, cut in self.axes) else _TASKS_FOR_A_THREAD
+        needed: Expr = workers
+        wanted: Expr = build.select(build.op("lt", integer(1), workers), workers * spare, integer(1))
+        stores = []
+        for name, span, cut in self.axes:
+            length = _length(span)
+            tile = build.op(
+                "min",
+                _rounded(_divided(length, wanted), cut.lanes * cut.copies),
+                _rounded(_divided(length, needed), cut.lanes),
+            )
+            stores.append(
+                Store(
+                    name.terms[0][0].name, (), build.op("min", tile, integer(cut.most)) if cut.most else tile
+                )
+            )
+            pieces = _divided(length, name)
+            needed, wanted = _divided(needed, pieces), _divided(wanted, pieces)
+        return stores
+
+
+def workers_and_time(
+    work: Expr, hand_offs: Expr, sharings: Sequence[Sharing], eager: bool
+) -> tuple[Expr, Expr]:
+    """The threads worth using, and the time that the stage then takes."""
+    if not sharings:
+        return integer(1), work
+    one = build.const(1, "f64")
+    overhead = build.op(
+        "add", build.const(_WAKING, "f64"), build.op("mul", hand_offs, build.const(_HAND_OFF, "f64"))
+    )
+    tasks = reduce(lambda a, b: build.op("max", a, b), (sharing.most_tasks() for sharing in sharings))
+    workers = build.op("min", build.cast(size(THREADS), "f64"), tasks)
+    if not eager:
+        workers = build.op("min", workers, build.op("floor", build.op("div", work, overhead)))
+    workers = build.op("max", workers, one)
+    paid = build.select(build.op("lt", one, workers), build.op("mul", overhead, build.const(0.5, "f64")), one)
+    return build.cast(workers, "i64"), build.op("add", build.op("div", work, workers), paid)
+
+
+def _length(span: Range) -> Expr:
+    return build.op("max", build.op("sub", span.stop, span.start), integer(1))
+
+
+def _divided(a: Expr, b: Expr) -> Expr:
+    """Rounded up."""
+    return build.op("quot", build.op("add", a, build.op("sub", b, integer(1))), b)
+
+
+def _rounded(value: Expr, multiple: int) -> Expr:
+    return build.op("mul", _divided(value, integer(multiple)), integer(multiple))

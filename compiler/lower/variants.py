@@ -1,0 +1,138 @@
+"""The ways to run one stage, and the few of them that are worth compiling."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+
+from einc.compiler.ir.expressions import Affine
+from einc.compiler.ir.loops import Block, Buffer, For, Store, statements
+from einc.compiler.ir.plan import Independent, Step, Time, computes
+from einc.compiler.lower.access import accesses, is_unrolled, lanes_for
+from einc.compiler.lower.blocks import split_in_blocks
+from einc.compiler.lower.context import TYPICAL_SIZE, Context
+from einc.compiler.lower.estimate import Estimator, Work
+from einc.compiler.lower.nests import NestBuilder, Strategy
+from einc.compiler.lower.packing import pack_operands
+from einc.compiler.lower.partition import partition
+from einc.compiler.lower.sharing import Sharing
+from einc.compiler.lower.speculation import speculate
+from einc.compiler.lower.staging import stage_rows
+from einc.compiler.lower.storage import Kept, assign_storage
+from einc.compiler.transform.editing import sizes_in
+
+_MOST_VARIANTS = 3
+# Another variant is compiled only where, at some sizes, it takes at most this share of the time.
+_WORTH_COMPILING = 0.75
+_MANY, _FEW = 1024, 4
+
+
+@dataclass(frozen=True, eq=False)
+class Variant:
+    """`buffers` are those that only this variant has. `hand_offs` counts the times it starts threads."""
+
+    strategy: Strategy
+    block: Block
+    buffers: Mapping[str, Buffer]
+    kept: Mapping[str, Kept]
+    sharings: tuple[Sharing, ...]
+    work: Work
+    hand_offs: Work
+
+
+def variants(context: Context, step: Step, name: str) -> list[Variant]:
+    found = [_variant(context, step, strategy, name) for strategy in _strategies(context, step)]
+    return [variant for variant in found if variant.sharings or not variant.strategy.threads_in_a_step]
+
+
+def _strategies(context: Context, step: Step) -> Iterator[Strategy]:
+    yield Strategy()
+    axes = step.indices if isinstance(step, Independent) else ()
+    times = (
+        [step] if isinstance(step, Time) else [s for s in step.body if isinstance(s, Time)] if axes else []
+    )
+    if any(split_in_blocks(time, axes) for time in times):
+        yield Strategy(in_blocks=True)
+    if isinstance(step, Time):
+        yield Strategy(threads_in_a_step=True)
+    if lanes_for(context.machine, *(compute.body for compute in computes(step))) > 1:
+        yield from (Strategy(lanes=axis) for axis in reversed(axes[-4:]))
+
+
+def _variant(context: Context, step: Step, strategy: Strategy, name: str) -> Variant:
+    builder = NestBuilder(context, strategy, name)
+    block = speculate(context, builder.stage(step))
+    block, copies = (
+        stage_rows(context, block, strategy.lanes) if strategy.lanes else pack_operands(context, block)
+    )
+    block, kept = assign_storage(context, block)
+    block = partition(context.facts, block)
+    buffers = {**copies, **{family: storage.buffer for family, storage in kept.items()}}
+
+    def unit_axis(array: str) -> int | None:
+        return buffers[array].unit_axis if array in buffers else context.last_axis(array)
+
+    estimator = Estimator(context.machine, unit_axis, far=frozenset(_walked_by_rows(context, block, buffers)))
+    return Variant(
+        strategy,
+        block,
+        buffers,
+        kept,
+        tuple(builder.sharings),
+        estimator.block(block),
+        _hand_offs(estimator, block),
+    )
+
+
+def _walked_by_rows(context: Context, block: Block, buffers: Mapping[str, Buffer]) -> Iterator[str]:
+    """The whole arrays whose rows are too long for a vector to take most of one."""
+    for access in accesses(block):
+        if access.array not in buffers and access.subscripts:
+            length = context.program.arrays[access.array].shape[-1]
+            if not is_unrolled(Affine(), length):
+                yield access.array
+
+
+def _hand_offs(estimator: Estimator, block: Block) -> Work:
+    parts = []
+    for statement in block:
+        if isinstance(statement, For) and statement.order == "threads":
+            parts.append(Work.of(1))
+        elif not isinstance(statement, Store) and any(
+            isinstance(inner, For) and inner.order == "threads" for inner in statements([statement])
+        ):
+            inner = _hand_offs(estimator, statement.body)  # type: ignore[union-attr]
+            parts.append(
+                inner.repeated(estimator.trips(statement.range)) if isinstance(statement, For) else inner
+            )
+    return Work.total(parts)
+
+
+def worth_compiling(context: Context, step: Step, candidates: list[Variant]) -> list[Variant]:
+    """The best at typical sizes, and those that are much better with a small or a large batch."""
+    threaded = [variant for variant in candidates if variant.strategy.threads_in_a_step]
+    plain = [variant for variant in candidates if variant not in threaded]
+    kept: list[Variant] = []
+    for sizes in _scenarios(context, step):
+        best = min(plain, key=lambda variant: variant.work.at(sizes))
+        so_far = min((variant.work.at(sizes) for variant in kept), default=float("inf"))
+        if len(kept) < _MOST_VARIANTS and best.work.at(sizes) < _WORTH_COMPILING * so_far:
+            kept.append(best)
+    return kept + threaded
+
+
+def _scenarios(context: Context, step: Step) -> Iterator[Callable[[str], float]]:
+    def sizes_along(name: str) -> set[str]:
+        limits = (
+            member for compute in computes(step) for member in compute.domain if member.coefficient(name)
+        )
+        return set(sizes_in(*limits))
+
+    def scenario(chosen: set[str], value: int, others: int) -> Callable[[str], float]:
+        return lambda size: value if size in chosen else others
+
+    yield scenario(set(), 0, TYPICAL_SIZE)
+    if isinstance(step, Independent):
+        batches = [sizes_along(axis) for axis in step.indices]
+        steps = set().union(*(sizes_along(inner.index) for inner in step.body if isinstance(inner, Time)))
+        yield scenario(set().union(*batches), 1, TYPICAL_SIZE)
+        yield from (scenario(batch, 1, TYPICAL_SIZE) for batch in batches)
+        yield from (scenario(batch | steps, _MANY, _FEW) for batch in batches)

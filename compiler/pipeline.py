@@ -1,0 +1,91 @@
+"""The passes, in order."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from einc.compiler.analysis import analyse
+from einc.compiler.analysis.facts import Facts
+from einc.compiler.cpu.processor import Processor, host
+from einc.compiler.explain import explain
+from einc.compiler.frontend import Module, elaborate
+from einc.compiler.frontend.limits import deep_stack
+from einc.compiler.ir.equations import Program
+from einc.compiler.ir.loops import Machine
+from einc.compiler.lower.routine import Lowered, Overrides, lower
+from einc.compiler.schedule.report import PlanReport
+from einc.compiler.schedule.stages import schedule
+from einc.compiler.transform.hoist import hoist
+from einc.compiler.transform.inline import inline
+from einc.compiler.transform.outputs import separate_outputs
+from einc.compiler.transform.prune import prune
+from einc.compiler.transform.running import running_reductions
+from einc.compiler.transform.snapshots import snapshots
+from einc.compiler.transform.timelines import UnorderedError
+from einc.runtime.abi import Artifact
+from einc.runtime.signature import Signature
+
+
+@dataclass(frozen=True)
+class Settings:
+    """`eager_threads` and `choice` let tests reach, at small sizes, what only large ones would."""
+
+    exact: bool = False
+    processor: Processor = field(default_factory=host)
+    eager_threads: bool = False
+    choice: int | None = None
+
+    @property
+    def machine(self) -> Machine:
+        return Machine(self.processor.vector_bytes, self.processor.registers, self.exact)
+
+
+def compile_kernel(module: Module, signature: Signature, settings: Settings) -> Artifact:
+    from einc.compiler.cpu.kernel import build_artifact  # Numba takes a second to import
+
+    with deep_stack():
+        lowered = plan(analyse(elaborate(module, signature)), settings)
+        return build_artifact(lowered.routine, settings.processor, settings.machine)
+
+
+def explain_kernel(
+    module: Module,
+    signature: Signature,
+    settings: Settings,
+    inputs: Sequence[np.ndarray] | None,
+    threads: int,
+) -> PlanReport:
+    with deep_stack():
+        program = analyse(elaborate(module, signature))
+        return explain(program, plan(program, settings), inputs, threads)
+
+
+def plan(program: Program, settings: Settings) -> Lowered:
+    lowered = _plan(program, settings, kept_whole=())
+    # An output that turns out to be kept whole needs no copy.
+    whole = [name for name in program.outputs if name in program.families and lowered.keeps_whole(name)]
+    return _plan(program, settings, whole) if whole else lowered
+
+
+def _plan(program: Program, settings: Settings, kept_whole: Collection[str]) -> Lowered:
+    program = separate_outputs(prune(program), kept_whole)
+    try:
+        return _lowered(optimise(program, within_recurrences=True), settings)
+    except UnorderedError:
+        # Part of a step, moved to a family with fewer axes, may have lost the axis that ordered it.
+        return _lowered(optimise(program, within_recurrences=False), settings)
+
+
+def optimise(program: Program, within_recurrences: bool) -> Program:
+    program = inline(program)  # first, so that the others see through copies and views
+    program = hoist(program, within_recurrences)  # gives each reduction its own indices
+    program = running_reductions(program)  # leaves reads of the last step
+    program = snapshots(program)  # so it comes after
+    return prune(program)
+
+
+def _lowered(program: Program, settings: Settings) -> Lowered:
+    facts = Facts(program)
+    overrides = Overrides(settings.eager_threads, settings.choice)
+    return lower(program, facts, schedule(program, facts), settings.machine, overrides)

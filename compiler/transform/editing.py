@@ -1,0 +1,78 @@
+"""Small things that several passes do to a program."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+import networkx as nx
+
+from einc.compiler.ir.equations import Equation, Family, Input, Program
+from einc.compiler.ir.expressions import Affine, Expr, Op, Read, Reduce, index, integer
+from einc.compiler.ir.operators import OPERATORS
+from einc.compiler.ir.traversal import reads, variables, walk
+
+
+def sizes_in(*exprs: Expr) -> list[str]:
+    return sorted({variable.name for expr in exprs for variable in variables(expr) if variable.is_size})
+
+
+def box(array: Input | Family) -> tuple[tuple[Affine, ...], tuple[Affine, ...]]:
+    """The lower and upper corners of the cells."""
+    if isinstance(array, Family):
+        return array.lower, array.upper
+    return (integer(0),) * len(array.shape), array.shape
+
+
+def between(names: Iterable[str], lower: Iterable[Affine], upper: Iterable[Affine]) -> tuple[Affine, ...]:
+    """The domain of a box."""
+    return tuple(
+        member
+        for name, start, stop in zip(names, lower, upper, strict=True)
+        for member in (index(name) - start, stop - 1 - index(name))
+    )
+
+
+def cell(array: Input | Family, names: Iterable[str]) -> Read:
+    return Read(array.name, tuple(map(index, names)), array.dtype)
+
+
+def sizes_used(family: Family, equation: Equation) -> list[str]:
+    return sizes_in(equation.body, *equation.domain, *family.lower, *family.upper, *family.shape)
+
+
+def uses(program: Program) -> "nx.DiGraph[str]":
+    """An edge from each array to each family that reads it or takes it as a size."""
+    graph: nx.DiGraph[str] = nx.DiGraph()
+    graph.add_nodes_from(program.arrays)
+    for name, array in program.arrays.items():
+        lower, upper = box(array)
+        graph.add_edges_from((size, name) for size in sizes_in(*lower, *upper, *array.shape))
+    for equation in program.equations:
+        used = [read.array for read in reads(equation.body)] + sizes_in(equation.body, *equation.domain)
+        graph.add_edges_from((name, equation.family) for name in used)
+    return graph
+
+
+def recurrences(program: Program) -> dict[str, frozenset[str]]:
+    """For each family on a circle of reads, the families of that circle."""
+    graph = uses(program)
+    return {
+        name: frozenset(component)
+        for component in nx.strongly_connected_components(graph)
+        for name in component
+        if len(component) > 1 or graph.has_edge(name, name)
+    }
+
+
+def with_bodies(family: Family, change: Callable[[Equation], Expr]) -> Family:
+    return replace(family, equations=tuple(replace(e, body=change(e)) for e in family.equations))
+
+
+def arithmetic(expr: Expr) -> int:
+    """Roughly the instructions in an expression, with a reduction counted as many."""
+    return sum(_own_arithmetic(node) for node in walk(expr))
+
+
+def _own_arithmetic(node: Expr) -> int:
+    if isinstance(node, Op):
+        return 1 if node.name == "cast" else OPERATORS[node.name].cost
+    return 1000 if isinstance(node, Reduce) else 0

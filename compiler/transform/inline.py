@@ -1,0 +1,95 @@
+"""Replace reads of a family by its body, where that repeats no real work.
+
+    v[i] = x[i] - m; s = sum[i](v[i] * v[i])      ->      s = sum[i]((x[i] - m) * (x[i] - m))
+
+A family with one equation has that body at every cell that may be read, so the values are the same.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from einc.compiler.ir.equations import Family, Program
+from einc.compiler.ir.expressions import Expr, Read, Reduce, Variable
+from einc.compiler.ir.traversal import children, free_indices, reads, rewrite, substitute, walk
+from einc.compiler.transform.editing import arithmetic, recurrences, uses, with_bodies
+
+_FREE_ARITHMETIC = 2
+_LARGEST_BODY = 200
+# Dearer work stays out of a recurrence, where it could not be done for many steps at once.
+_ARITHMETIC_IN_A_STEP = 8
+
+
+def inline(program: Program) -> Program:
+    families = dict(program.families)
+    graph, circles = uses(program), recurrences(program)
+    for name in program.families:
+        family = families[name]
+        readers = [families[reader] for reader in graph.successors(name)]
+        if name in program.outputs or graph.has_edge(name, name) or not _is_plain(family):
+            continue
+        body = family.equations[0].body
+        enters_a_step = name not in circles and any(reader.name in circles for reader in readers)
+        if not _is_free(body) and not (
+            _is_read_once(name, readers)
+            and not any(isinstance(node, Reduce) for node in walk(body))
+            and not (enters_a_step and arithmetic(body) > _ARITHMETIC_IN_A_STEP)
+        ):
+            continue
+        for reader in readers:
+            families[reader.name] = _inlined(family, reader)
+            graph.add_edges_from([(source, reader.name) for source in graph.predecessors(name)])
+        graph.remove_node(name)
+        del families[name]
+    return replace(program, families=families)
+
+
+def _is_plain(family: Family) -> bool:
+    return (
+        bool(family.indices)
+        and len(family.equations) == 1
+        and not (family.required or family.settling)
+        and sum(1 for _ in walk(family.equations[0].body)) <= _LARGEST_BODY
+    )
+
+
+def _is_free(body: Expr) -> bool:
+    return arithmetic(body) <= _FREE_ARITHMETIC and len({r for r in reads(body) if r.subscripts}) <= 1
+
+
+def _is_read_once(name: str, readers: list[Family]) -> bool:
+    """One read, which reaches another cell at each point of the loops around it."""
+    found = {
+        (equation, read): scope <= free_indices(read)
+        for reader in readers
+        for equation in reader.equations
+        for read, scope in _reads_in_scope(equation.body, frozenset(reader.indices), set())
+        if read.array == name
+    }
+    return len(found) == 1 and all(found.values())
+
+
+def _reads_in_scope(
+    node: Expr, scope: frozenset[str], seen: set[tuple[int, frozenset[str]]]
+) -> Iterator[tuple[Read, frozenset[str]]]:
+    if (id(node), scope) not in seen:
+        seen.add((id(node), scope))
+        if isinstance(node, Read):
+            yield node, scope
+        for child in children(node):
+            yield from _reads_in_scope(
+                child, scope | {node.index} if isinstance(node, Reduce) else scope, seen
+            )
+
+
+def _inlined(family: Family, reader: Family) -> Family:
+    bodies: dict[Expr, Expr] = {}
+
+    def rule(node: Expr) -> Expr:
+        if not isinstance(node, Read) or node.array != family.name:
+            return node
+        if node not in bodies:
+            values = dict(zip(map(Variable, family.indices), node.subscripts, strict=True))
+            bodies[node] = substitute(family.equations[0].body, values)
+        return bodies[node]
+
+    return with_bodies(reader, lambda equation: rewrite(equation.body, rule))

@@ -1,0 +1,22 @@
+"""Drop the families that no output, check or assertion needs."""
+
+from dataclasses import replace
+
+from einc.compiler.ir.equations import Program
+from einc.compiler.transform.editing import sizes_in, uses
+
+
+def prune(program: Program) -> Program:
+    graph = uses(program)
+    pending = [
+        *program.outputs,
+        *(given.name for given in program.inputs),
+        *sizes_in(*program.checks),
+        *(name for name, family in program.families.items() if family.required),
+    ]
+    needed = set(pending)
+    while pending:
+        used = set(graph.predecessors(pending.pop())) - needed
+        needed |= used
+        pending += used
+    return replace(program, families={n: family for n, family in program.families.items() if n in needed})

@@ -1,0 +1,144 @@
+"""Turn a reduction over the steps of a recurrence into a recurrence, which can join its time loop.
+
+s = sum[t](h[t])      ->      a[-1] = 0; a[t] = a[t - 1] + h[t]; s = a[T - 1]
+"""
+
+from dataclasses import replace
+
+from einc.compiler.ir import build
+from einc.compiler.ir.equations import Program
+from einc.compiler.ir.expressions import FALSE, TRUE, Affine, Expr, Read, Reduce, Variable, index
+from einc.compiler.ir.operators import is_float
+from einc.compiler.ir.traversal import free_indices, reads, substitute
+from einc.compiler.transform.editing import between
+from einc.compiler.transform.extraction import Extractor, Scope, Site
+from einc.compiler.transform.timelines import Timelines
+from einc.runtime.signature import DType
+
+
+def running_reductions(program: Program) -> Program:
+    extractor = Extractor(program)
+    timelines = Timelines(program, extractor.facts)
+
+    def rule(node: Expr, scope: Scope) -> Expr | None:
+        if not isinstance(node, Reduce) or extractor.recurs(node, scope):
+            return None
+        following = timelines.following((node.body, node.where), node.index)
+        start, stop = node.start, node.stop
+        if not (following and isinstance(start, Affine) and isinstance(stop, Affine)):
+            return None
+        if free_indices(start) or free_indices(stop):
+            return None
+        if swapped := _time_innermost(node, timelines):
+            return extractor.visit(swapped, scope, rule)
+        site = extractor.site(node, scope)
+        if site is None or node.index in site.indices:
+            return None
+        shift = max(following.lead, 0) * (-1 if following.reverse else 1)
+        return _Running(extractor, site, node, start + shift, stop + shift, shift, following.reverse).result()
+
+    return extractor.rewritten(rule) if timelines.of else program
+
+
+def _time_innermost(node: Reduce, timelines: Timelines) -> Reduce | None:
+    """`sum[t, b]` as `sum[b, t]`, which leaves `b` independent and needs no sum across lanes in a step."""
+    inner = node.body
+    if not isinstance(inner, Reduce) or inner.reducer != node.reducer or node.reducer.startswith("arg"):
+        return None
+    if node.where != TRUE or node.index in free_indices(inner.start) | free_indices(inner.stop):
+        return None
+    if not any(
+        read.array in timelines.of and inner.index in free_indices(read) for read in reads(inner.body)
+    ):
+        return None
+    if timelines.following((inner.body, inner.where), inner.index):
+        return None
+    return replace(inner, body=replace(node, body=inner.body, where=inner.where), where=TRUE)
+
+
+class _Running:
+    def __init__(
+        self,
+        extractor: Extractor,
+        site: Site,
+        node: Reduce,
+        start: Affine,
+        stop: Affine,
+        shift: int,
+        reverse: bool,
+    ) -> None:
+        self.extractor, self.node, self.reverse = extractor, node, reverse
+        self.step = step = index(node.index)
+        self.position = step - shift
+        self.term, self.counts = (
+            substitute(e, {Variable(node.index): self.position}) for e in (node.body, node.where)
+        )
+        self.before, self.last = (stop, start) if reverse else (start - 1, stop - 1)
+        self.steps = between([node.index], [start], [stop])
+        self.any_steps = stop - 1 - start
+        self.site = replace(
+            site,
+            indices=(node.index, *site.indices),
+            lower=(start if reverse else start - 1, *site.lower),
+            upper=(stop + 1 if reverse else stop, *site.upper),
+        )
+
+    def result(self) -> Expr:
+        node = self.node
+        if node.reducer in ("argmax", "argmin"):
+            nothing = build.op("sub", node.start, build.const(1, "i64"))
+            name = self._positions(nothing)
+        else:
+            nothing = build.identity(node.reducer, node.dtype)
+            name = self._totals()
+        last = self._at(name, self.last, self.extractor.families[name].dtype)
+        return build.select(build.inside([self.any_steps]), build.cast(last, node.dtype), nothing)
+
+    def _totals(self) -> str:
+        reducer = self.node.reducer
+        # One f32 total of a million terms would lose the later ones.
+        dtype = "f64" if reducer == "sum" and is_float(self.node.dtype) else self.node.dtype
+        name = self.extractor.name(self.site, reducer)
+        total, term = self._previous(name, dtype), build.cast(self.term, dtype)
+        if reducer in ("any", "all"):
+            combined = (
+                build.select(term, TRUE, total) if reducer == "any" else build.select(term, total, FALSE)
+            )
+        else:
+            combined = build.op({"sum": "add", "prod": "mul"}.get(reducer, reducer), total, term)
+        self._recurrence(name, build.identity(reducer, dtype), build.select(self.counts, combined, total))
+        return name
+
+    def _positions(self, nothing: Expr) -> str:
+        term, highest = self.term, self.node.reducer == "argmax"
+        best_name, where_name, wins_name = (
+            self.extractor.name(self.site, role) for role in ("best", "at", "wins")
+        )
+        best, where = self._previous(best_name, term.dtype), self._previous(where_name, "i64")
+        better = build.op("le" if self.reverse else "lt", *((best, term) if highest else (term, best)))
+        if is_float(term.dtype):
+            first_nan = TRUE if self.reverse else build.op("not", build.op("isnan", best))
+            better = build.select(build.op("isnan", term), first_nan, better)
+        winning = build.all_of([self.counts, build.any_of([build.op("eq", where, nothing), better])])
+        wins = self._define(wins_name, [(self.steps, winning)])
+        self._recurrence(best_name, build.const(0, term.dtype), build.select(wins, term, best))
+        self._recurrence(where_name, nothing, build.select(wins, self.position, where))
+        return where_name
+
+    def _at(self, name: str, step: Affine, dtype: DType) -> Read:
+        return Read(name, (step, *map(index, self.site.indices[1:])), dtype)
+
+    def _previous(self, name: str, dtype: DType) -> Read:
+        return self._at(name, self.step + (1 if self.reverse else -1), dtype)
+
+    def _recurrence(self, name: str, first: Expr, following: Expr) -> None:
+        base = (self.step - self.before, self.before - self.step, self.any_steps)
+        self._define(name, [(base, first), (self.steps, following)])
+
+    def _define(self, name: str, pieces: list[tuple[tuple[Affine, ...], Expr]]) -> Read:
+        read = self.extractor.define(name, self.site, pieces)
+        family = self.extractor.families[name]
+        reverse = frozenset({0} if self.reverse else ())
+        equations = tuple(replace(equation, reverse=reverse) for equation in family.equations)
+        self.extractor.families[name] = replace(family, equations=equations, settling=None)
+        return read

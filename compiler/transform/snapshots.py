@@ -1,0 +1,102 @@
+"""Copy out the few steps of a recurrence that are read after it, so that its history need not be kept.
+
+    last[b] = h[T - 1, b]      ->      s[t in T - 1..T, b] = h[t, b]; last[b] = s[T - 1, b]
+
+The copy runs along the same time axis, so it joins the time loop like any other reader.
+"""
+
+from dataclasses import replace
+
+from einc.compiler.ir.equations import Equation, Family, Program
+from einc.compiler.ir.expressions import Affine, Expr, Read, index
+from einc.compiler.ir.intervals import Range, ends, greatest, least, lower_bounds, of_sizes, upper_bounds
+from einc.compiler.ir.traversal import free_indices, fresh_name
+from einc.compiler.transform.editing import between, sizes_in
+from einc.compiler.transform.extraction import Extractor, Scope
+from einc.compiler.transform.timelines import Timelines
+
+
+def snapshots(program: Program) -> Program:
+    extractor = Extractor(program)
+    timelines = Timelines(program, extractor.facts)
+    made: dict[tuple[object, ...], str] = {}
+
+    def rule(node: Expr, scope: Scope) -> Expr | None:
+        if not isinstance(node, Read) or node.array not in timelines.of:
+            return None
+        source, timeline = program.families[node.array], timelines.of[node.array]
+        reader = program.families[scope.equation.family]
+        at = node.subscripts[timeline.axis]
+        along = timelines.of.get(reader.name)
+        if along and along.sources & timeline.sources and reader.indices[along.axis] in free_indices(at):
+            return None
+        steps = _few_steps(source, timeline.axis, at, scope)
+        recurs = extractor.recurs(node, scope)
+        if steps is None or (recurs and not _before_the_loop(source, timeline.axis, steps)):
+            return None
+        fixed = {
+            axis: position
+            for axis, position in enumerate(node.subscripts)
+            if axis != timeline.axis
+            and isinstance(position, Affine)
+            and not free_indices(position)
+            and not recurs
+        }
+        key = source.name, steps, tuple(fixed.items())
+        if key not in made:
+            made[key] = fresh_name(
+                f"{source.name}.seen", lambda n: n in extractor.families or n in program.arrays
+            )
+            extractor.families[made[key]] = _copy(made[key], source, timeline.axis, steps, fixed)
+        kept = (position for axis, position in enumerate(node.subscripts) if axis not in fixed)
+        return replace(node, array=made[key], subscripts=tuple(extractor.visit(p, scope, rule) for p in kept))
+
+    return extractor.rewritten(rule) if timelines.of else program
+
+
+def _few_steps(source: Family, axis: int, at: Expr, scope: Scope) -> tuple[Affine, Affine] | None:
+    """The steps that a subscript can reach, when their number does not grow with the recurrence."""
+    ranges = [_narrowed(span, scope.domain) for span in scope.ranges]
+    length = source.upper[axis] - source.lower[axis]
+    limits = [m for e in source.equations for m in e.domain if m.coefficient(source.indices[axis])]
+    growing = set(sizes_in(source.upper[axis], *limits)) - set(sizes_in(source.lower[axis]))
+    for start in of_sizes(lower_bounds(at, ranges)):
+        for last in of_sizes(upper_bounds(at, ranges)):
+            count = last + 1 - start
+            literal_and_most = not length.terms and (count.terms or 2 * count.constant > length.constant)
+            if growing.isdisjoint(sizes_in(count)) and not literal_and_most:
+                return start, last + 1
+    return None
+
+
+def _narrowed(span: Range, domain: tuple[Affine, ...]) -> Range:
+    starts, stops = ends(domain, span.name)
+    return Range(span.name, greatest([*of_sizes(starts), span.start]), least([*of_sizes(stops), span.stop]))
+
+
+def _before_the_loop(source: Family, axis: int, steps: tuple[Affine, Affine]) -> bool:
+    """Whether the steps are the first, which later ones may read without any doubt about order."""
+    return steps == (source.lower[axis], source.lower[axis] + 1)
+
+
+def _copy(
+    name: str, source: Family, axis: int, steps: tuple[Affine, Affine], fixed: dict[int, Affine]
+) -> Family:
+    kept = [n for n in range(len(source.indices)) if n not in fixed]
+    indices = tuple(source.indices[n] for n in kept)
+    lower = tuple(steps[0] if n == axis else source.lower[n] for n in kept)
+    upper = tuple(steps[1] if n == axis else source.upper[n] for n in kept)
+    subscripts = tuple(fixed.get(n, index(own)) for n, own in enumerate(source.indices))
+    # The reader may be guarded against a position that does not exist.
+    exists = [
+        member
+        for n in (axis, *fixed)
+        for member in (subscripts[n] - source.lower[n], source.upper[n] - 1 - subscripts[n])
+    ]
+    domain = (*between(indices, lower, upper), *(m for m in exists if m.terms or m.constant < 0))
+    reverse = frozenset(kept.index(n) for e in source.equations for n in e.reverse if n in kept)
+    equation = Equation(
+        name, domain, Read(source.name, subscripts, source.dtype), source.origin.span, reverse
+    )
+    origin = replace(source.origin, name="")
+    return Family(name, source.dtype, indices, lower, upper, upper, (equation,), origin, partial=True)

@@ -1,0 +1,129 @@
+"""Which axis of each family can advance with the outermost time loop of a recurrence."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import networkx as nx
+
+from einc.compiler.analysis.dependences import Dependence, dependences
+from einc.compiler.analysis.facts import Facts
+from einc.compiler.analysis.order import TimeAxis, time_axes
+from einc.compiler.ir.equations import Equation, Program
+from einc.compiler.ir.expressions import Affine, Expr, index
+from einc.compiler.ir.traversal import free_indices, reads
+from einc.compiler.transform.editing import sizes_in, uses
+
+_FEW_STEPS = 16
+
+
+class UnorderedError(Exception):
+    """A pass of ours left equations that have no legal order."""
+
+
+def preferred_time_axis(
+    program: Program,
+    component: Sequence[Equation],
+    edges: Sequence[Dependence],
+    free: Mapping[str, Sequence[int]],
+) -> TimeAxis:
+    """The legal outer axis that needs least storage: a long one, which readers outside also run along.
+
+    `edges` may hold more than those of the component.
+    """
+    members = set(component)
+    inner = [edge for edge in edges if edge.writer in members and edge.reader in members]
+    leaving = [edge for edge in edges if edge.writer in members and edge.reader not in members]
+
+    def merit(choice: TimeAxis) -> tuple[bool, bool]:
+        family = program.families[component[0].family]
+        steps = family.upper[choice.axes[family.name]] - family.lower[choice.axes[family.name]]
+        followed = any(free_indices(e.read.subscripts[choice.axes[e.writer.family]]) for e in leaving)
+        return bool(steps.terms) or steps.constant > _FEW_STEPS, followed
+
+    best = max(time_axes(component, inner, free), key=merit, default=None)
+    if best is None:
+        raise UnorderedError(", ".join(equation.family for equation in component))
+    return best
+
+
+def cycles(equations: Sequence[Equation], edges: Iterable[Dependence]) -> list[list[Equation]]:
+    """The sets of equations that need each other, each in the order given."""
+    graph: nx.DiGraph[Equation] = nx.DiGraph()
+    graph.add_nodes_from(equations)
+    graph.add_edges_from((edge.writer, edge.reader) for edge in edges)
+    place = {equation: number for number, equation in enumerate(equations)}
+    components = [sorted(c, key=place.__getitem__) for c in nx.strongly_connected_components(graph)]
+    return [c for c in components if len(c) > 1 or graph.has_edge(c[0], c[0])]
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """`axis` advances with the recurrences numbered in `sources`."""
+
+    axis: int
+    reverse: bool
+    sources: frozenset[int]
+
+
+@dataclass(frozen=True)
+class Following:
+    """How an expression keeps step with recurrences; it reads at most `lead` steps ahead of its index."""
+
+    reverse: bool
+    sources: frozenset[int]
+    lead: int
+
+
+class Timelines:
+    def __init__(self, program: Program, facts: Facts) -> None:
+        self.of: dict[str, Timeline] = {}
+        self._waits: dict[str, frozenset[int]] = {}
+        edges = dependences(program, facts)
+        free = {name: range(len(family.indices)) for name, family in program.families.items()}
+        for number, component in enumerate(cycles(program.equations, edges)):
+            time = preferred_time_axis(program, component, edges, free)
+            for equation in component:
+                self.of[equation.family] = Timeline(
+                    time.axes[equation.family], time.reverse, frozenset({number})
+                )
+        graph = nx.condensation(uses(program))
+        for node in nx.topological_sort(graph):
+            members = graph.nodes[node]["members"]
+            for name in sorted(members & program.families.keys()):
+                self._place(program, name, members)
+
+    def _place(self, program: Program, name: str, circle: set[str]) -> None:
+        family = program.families[name]
+        bodies = [equation.body for equation in family.equations]
+        outside = [read for read in reads(*bodies) if read.array not in circle]
+        own = self.of.get(name)
+        for axis in [own.axis] if own else range(len(family.indices)):
+            following = self.following(outside, family.indices[axis])
+            if following and following.lead <= 0 and (own is None or own.reverse == following.reverse):
+                sources = following.sources | (own.sources if own else frozenset())
+                self.of[name] = Timeline(axis, following.reverse, sources)
+                break
+        used = [read.array for read in outside] + sizes_in(*bodies, *family.upper)
+        waits = frozenset().union(*(self._waits.get(array, ()) for array in used))
+        touched = frozenset().union(*(self.of[array].sources for array in used if array in self.of))
+        self._waits[name] = waits | (touched - (self.of[name].sources if name in self.of else frozenset()))
+
+    def following(self, exprs: Iterable[Expr], name: str) -> Following | None:
+        """How `exprs` follow recurrences along the index `name`, if they need no step much later."""
+        leads, directions = [], set()
+        sources: set[int] = set()
+        waits: set[int] = set()
+        for read in reads(*exprs):
+            waits |= self._waits.get(read.array, frozenset())
+            if timeline := self.of.get(read.array):
+                at = read.subscripts[timeline.axis]
+                if isinstance(at, Affine) and at.coefficient(name) == 1:
+                    offset = at - index(name)
+                    leads.append(0 if offset.terms else offset.constant * (-1 if timeline.reverse else 1))
+                    directions.add(timeline.reverse)
+                    sources |= timeline.sources
+                else:
+                    waits |= timeline.sources
+        if len(directions) != 1 or sources & waits:
+            return None
+        return Following(directions.pop(), frozenset(sources), max(leads))
