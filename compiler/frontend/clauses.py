@@ -1,0 +1,142 @@
+"""One clause of a family: its indices, its body, and its `where` and `until`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from einc.compiler.frontend.elementwise import condition
+from einc.compiler.frontend.filters import filtered, unguarded
+from einc.compiler.frontend.indices import Index, Pack, flattened
+from einc.compiler.frontend.integers import fixed_extent
+from einc.compiler.frontend.mentions import mentions, sole_reduction
+from einc.compiler.frontend.ranges import Pins, declare, infer, unroll_over, unrolled
+from einc.compiler.frontend.scope import Scope
+from einc.compiler.frontend.system import Use
+from einc.compiler.frontend.values import List, Numeric, Tuple, Value, is_integer
+from einc.compiler.ir import build
+from einc.compiler.ir.expressions import TRUE, Expr
+from einc.grammar import tree
+from einc.runtime.errors import Diagnostic
+
+
+@dataclass(frozen=True)
+class Part:
+    """A clause, or one step of a clause that is unrolled. `scope` is that of its body."""
+
+    clause: tree.Clause
+    binders: tuple[Index | Pack, ...]
+    scope: Scope
+    value: Value
+    where: Expr
+    until: Expr | None
+
+    @property
+    def indices(self) -> list[Index]:
+        return flattened(self.binders)
+
+
+def parts_of(scope: Scope, clause: tree.Clause, family: Sequence[tree.Clause], patient: bool) -> list[Part]:
+    """Indices whose range nothing in the body gives are left without one."""
+    return unrolled(scope, lambda pins: _part(scope, clause, family, pins, patient))
+
+
+def _part(
+    outer: Scope, clause: tree.Clause, family: Sequence[tree.Clause], pins: Pins, patient: bool
+) -> Part:
+    first_use = len(outer.system.uses)
+    scope, binders = outer, []
+    for slot in clause.slots:
+        if isinstance(slot, tree.Ranged | tree.Rest) or (
+            isinstance(slot, tree.Name) and not _is_position(scope, slot)
+        ):
+            scope, binder = declare(scope, slot, pins, reduced=False)
+            _check_new_index(scope, slot, binder, binders)
+        else:
+            binder = _position(scope, slot, family)
+        binders.append(binder)
+    # The part of a range that is not affine filters the cells.
+    exact = build.all_of(scope.around.guards[len(outer.around.guards) :])
+    body, where = clause.body, TRUE
+    if isinstance(body, tree.Where) and not sole_reduction(body.body):
+        (scope, where), body = filtered(scope, body.items), body.body
+    value = scope.evaluate(body)
+    indices = flattened(binders)
+    if not _exists_at_run_time(value):
+        for index in indices:
+            unroll_over(scope, index.value, None)
+    infer(outer, indices, first_use, pins, patient)
+    until = None
+    if clause.until:
+        until = _until(unguarded(scope, outer), clause.until, indices, outer.system.uses[first_use:])
+    return Part(clause, tuple(binders), scope, value, build.all_of([exact, where]), until)
+
+
+def _exists_at_run_time(value: Value) -> bool:
+    match value:
+        case Tuple(items) | List(items):
+            return all(map(_exists_at_run_time, items))
+    return isinstance(value, Numeric)
+
+
+def _is_position(scope: Scope, slot: tree.Name) -> bool:
+    value = scope.names.find(slot.name)
+    if value is None:
+        return scope.home.has_const(slot.name) and is_integer(scope.evaluate(slot))
+    return is_integer(value) and value is not scope.system.loose_inputs.get(slot.name)
+
+
+def _check_new_index(scope: Scope, slot: tree.Node, new: Index | Pack, earlier: list[Index | Pack]) -> None:
+    if any(each.label == new.label for each in earlier):
+        raise scope.error("duplicate-name", f"this clause names the index `{new.label}` twice", slot.span)
+    if not (isinstance(slot, tree.Ranged) and isinstance(new, Index)) or mentions(slot.stop):
+        return
+    # A constant or a fixed size may well make a range empty, so only the literal text counts.
+    start, stop = new.starts[0], new.stops[0]
+    if (start.terms or not mentions(slot.start)) and new.owner and scope.sizes.never_negative(start - stop):
+        help = f"to go backwards, write `{new.label} in rev(low..high)`"
+        raise scope.error(
+            "unknown-range", f"the range of `{new.label}` is always empty", slot.span, help=help
+        )
+
+
+def _position(scope: Scope, slot: tree.Expression, family: Sequence[tree.Clause]) -> Index:
+    at = fixed_extent(scope, scope.evaluate(slot), "a position", slot.span)
+    index = scope.system.index("", slot.span, at + 1)
+    index.starts = [at]
+    if (
+        isinstance(slot, tree.Name)
+        and slot.name not in scope.argument_sizes
+        and not _bounds(slot.name, family)
+    ):
+        message = f"`{slot.name}` already names an integer, so this is one position, not an index"
+        help = f"rename the index, or write `({slot.name})` if one position is meant"
+        scope.system.warnings.append(Diagnostic("name-as-position", message, slot.span, help=help))
+    return index
+
+
+def _bounds(name: str, family: Sequence[tree.Clause]) -> bool:
+    ranges = [slot for clause in family for slot in clause.slots if isinstance(slot, tree.Ranged)]
+    return any(
+        mention.name == name for slot in ranges for mention in mentions(slot.start) + mentions(slot.stop)
+    )
+
+
+def _until(scope: Scope, node: tree.Expression, indices: list[Index], body_uses: list[Use]) -> Expr:
+    """The condition is tested at the last base case too, so families inside it begin a step sooner if they can."""
+    system = scope.system
+    own = [use for use in body_uses if use.array in system.unfinished and not use.bare]
+    time = next((each for each in indices if any(use.subscript.coefficient(each.name) for use in own)), None)
+    if time is None:
+        return condition(scope, scope.evaluate(node), node.span)
+    sooner = replace(time)
+    binders = tuple(sooner if binder is time else binder for binder in scope.around.binders)
+    scope = replace(scope, around=replace(scope.around, binders=binders))
+    first_use = len(system.uses)
+    test = condition(scope, scope.evaluate(node), node.span)
+    uses = [use for use in system.uses[first_use:] if use.subscript.coefficient(time.name)]
+    begins_inside = not time.reverse and scope.sizes.never_negative(time.starts[0] - 1)
+    if all(use.bare and system.unfinished.get(use.array, 1 + begins_inside) > 1 for use in uses):
+        if time.reverse:
+            sooner.stops = [stop + 1 for stop in time.stops]
+        else:
+            sooner.starts = [start - 1 for start in time.starts]
+    return test

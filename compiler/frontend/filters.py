@@ -1,0 +1,29 @@
+"""`where`: names and conditions for a body."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from einc.compiler.frontend.elementwise import condition
+from einc.compiler.frontend.scope import Scope
+from einc.compiler.frontend.storage import bind
+from einc.compiler.ir import build
+from einc.compiler.ir.expressions import Expr
+from einc.grammar import tree
+
+
+def filtered(scope: Scope, items: Sequence[tree.Binding | tree.Expression]) -> tuple[Scope, Expr]:
+    """The scope of the body, and the condition under which it counts."""
+    tests = []
+    for item in items:
+        if isinstance(item, tree.Binding):
+            value = bind(scope, scope.evaluate(item.value), item.name.name, item.name.span)
+            scope = scope.with_names({item.name.name: value})
+        else:
+            tests.append(condition(scope, scope.evaluate(item), item.span))
+            scope = scope.given(tests[-1])
+    return scope, build.all_of(tests)
+
+
+def unguarded(inner: Scope, outer: Scope) -> Scope:
+    """The names of `inner`, with no condition but those of `outer`."""
+    return replace(inner, around=replace(inner.around, guards=outer.around.guards))

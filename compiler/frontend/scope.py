@@ -1,0 +1,68 @@
+"""The place at which an expression is elaborated: the names it sees and what surrounds it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+
+from einc.compiler.frontend.indices import Index, Pack
+from einc.compiler.frontend.modules import Namespace, in_library
+from einc.compiler.frontend.sizes import Sizes
+from einc.compiler.frontend.system import Surroundings, System
+from einc.compiler.frontend.values import Names, Type, Value
+from einc.compiler.ir.equations import Origin
+from einc.compiler.ir.expressions import TRUE, Expr
+from einc.grammar import tree
+from einc.runtime.errors import Diagnostic, EincError, Span, error
+
+
+@dataclass(frozen=True)
+class Scope:
+    """`argument_sizes` are the names that the types of parameters use."""
+
+    system: System
+    evaluator: Callable[[tree.Expression, Scope], Value]
+    home: Namespace
+    names: Names
+    float_type: Type
+    around: Surroundings = Surroundings()
+    lineage: frozenset[tree.Node] = frozenset()
+    argument_sizes: frozenset[str] = frozenset()
+
+    @property
+    def sizes(self) -> Sizes:
+        return self.system.sizes
+
+    @property
+    def outermost(self) -> bool:
+        return not (self.around.binders or self.around.calls)
+
+    def evaluate(self, node: tree.Expression) -> Value:
+        return self.evaluator(node, self)
+
+    def with_names(self, values: Mapping[str, Value]) -> Scope:
+        return replace(self, names=Names(values, self.names))
+
+    def inside(self, binder: Index | Pack) -> Scope:
+        return replace(self, around=replace(self.around, binders=(*self.around.binders, binder)))
+
+    def given(self, condition: Expr) -> Scope:
+        if condition == TRUE:
+            return self
+        return replace(self, around=replace(self.around, guards=(*self.around.guards, condition)))
+
+    def origin(self, name: str, span: Span, enclosing: int) -> Origin:
+        return Origin(name, span, self.around.calls, enclosing)
+
+    def diagnostic(self, code: str, message: str, span: Span, label: str = "", help: str = "") -> Diagnostic:
+        """A fault inside the library is shown at the user's call."""
+        if self.around.calls and self.home.title.startswith("std::"):
+            for function, site in reversed(self.around.calls):
+                if site is not span and not in_library(site.file) and in_library(span.file):
+                    notes = ((label or "found here", span),) if "{" not in label else ()
+                    named = message if f"`{function}`" in message else f"in `{function}`, {message}"
+                    return Diagnostic(code, named, site, help=help, notes=notes)
+        return Diagnostic(code, message, span, label, help)
+
+    def error(self, code: str, message: str, span: Span, label: str = "", help: str = "") -> EincError:
+        return error(self.diagnostic(code, message, span, label, help))

@@ -1,0 +1,123 @@
+"""When a value becomes a family of its own, and when it stays an expression."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from einc.compiler.frontend.indices import Index, flattened
+from einc.compiler.frontend.limits import MAX_EXPRESSION_DEPTH, MAX_RANK, exceeded
+from einc.compiler.frontend.scope import Scope
+from einc.compiler.frontend.system import Draft, Piece
+from einc.compiler.frontend.values import Axis, Computed, List, Numeric, Scalar, Tuple, Value, View
+from einc.compiler.ir.expressions import Affine, Check, Const, Expr, Read
+from einc.compiler.ir.operators import is_float
+from einc.compiler.ir.traversal import children, free_indices, walk
+from einc.runtime.errors import Span
+
+
+def store(scope: Scope, value: Numeric, label: str, span: Span, required: bool = False) -> Scalar | View:
+    system = scope.system
+    indices = tuple(system.index("i", span, length) for length in value.shape)
+    piece = Piece(indices, value.at(tuple(each.value for each in indices)), span)
+    kept = needed_indices(scope, [piece.body, *value.shape])
+    check_rank(len(kept) + len(indices), span)
+    name = system.name(label, scope.outermost)
+    origin = scope.origin(label, span, len(kept))
+    system.drafts[name] = Draft(value.type.dtype, origin, scope.around, kept, value.shape, (piece,), required)
+    view = View(
+        array=name,
+        label=label,
+        stored=value.type.dtype,
+        type=value.type,
+        shape=value.shape,
+        axes=tuple(map(Axis, value.shape)),
+        span=span,
+        leading=tuple(each.value for each in kept),
+        spans=(None,) * len(kept),
+        quotient=value.quotient,
+    )
+    if isinstance(value, Scalar):
+        return Scalar(view.at(()), value.weak, quotient=value.quotient)
+    return replace(view, items=value.items) if value.items and all(map(_is_simple, value.items)) else view
+
+
+def needed_indices(scope: Scope, expressions: Iterable[Expr]) -> tuple[Index, ...]:
+    """The surrounding indices on which the expressions, or the conditions around them, depend."""
+    needed = set().union(*map(free_indices, [*expressions, *scope.around.guards]))
+    indices = flattened(scope.around.binders)
+    for each in reversed(indices):
+        if each.name in needed:
+            needed.update(*map(free_indices, each.starts + each.stops))
+    return tuple(each for each in indices if each.name in needed)
+
+
+def check_rank(rank: int, span: Span) -> None:
+    if rank > MAX_RANK:
+        raise exceeded(f"this value has {rank} axes with those around it, and the limit is {MAX_RANK}", span)
+
+
+def bind(scope: Scope, value: Value, label: str, span: Span) -> Value:
+    """The value as a name or a parameter holds it: computed once, however often it is used."""
+    match value:
+        case Tuple():
+            fields = enumerate(value.fields)
+            return Tuple(tuple(bind(scope, field, label and f"{label}.{n}", span) for n, field in fields))
+        case List():
+            return List(tuple(bind(scope, item, "", span) for item in value.items))
+        case Computed():
+            return store(scope, value, label, span)
+        case Scalar() if not scope.around.binders and not _is_simple(value):
+            return _bind_scalar(scope, value, label, span)
+    return value
+
+
+def _bind_scalar(scope: Scope, value: Scalar, label: str, span: Span) -> Value:
+    expr = value.expr
+    if isinstance(expr, Read) and not expr.subscripts:
+        return value
+    if is_float(expr.dtype) or not scope.sizes.is_static(expr):
+        return store(scope, value, label, span)
+    # Analysis can reason about conditions and integers that are made of sizes, so those stay in sight.
+    if expr.dtype == "i64" and not (scope.around.guards and can_fail(expr)):
+        return replace(value, expr=scope.sizes.of(expr, span, label))
+    return value
+
+
+def as_plain_array(scope: Scope, value: Value) -> Value:
+    """A finished family crosses into or out of a function without the cells that lie outside it."""
+    match value:
+        case Tuple():
+            return Tuple(tuple(as_plain_array(scope, field) for field in value.fields))
+        case View() if value.array not in scope.system.unfinished and any(a.overhanging for a in value.axes):
+            if value.whole:
+                return replace(value, plain=True, axes=tuple(map(Axis, value.shape)))
+            return Computed(shape=value.shape, type=value.type, at=value.at)
+    return value
+
+
+def shallow(scope: Scope, value: Value, span: Span) -> Value:
+    """The same value, cut off as a family if its expression has grown too deep."""
+    match value:
+        case Tuple():
+            return Tuple(tuple(shallow(scope, field, span) for field in value.fields))
+        case Scalar() if depth(value.expr) > MAX_EXPRESSION_DEPTH:
+            return store(scope, value, "", span)
+        case Computed() if value.depth > MAX_EXPRESSION_DEPTH:
+            return store(scope, value, "", span)
+    return value
+
+
+def depth(expr: Expr) -> int:
+    found: int | None = expr.__dict__.get("_depth")
+    if found is None:
+        found = expr.__dict__["_depth"] = 1 + max(map(depth, children(expr)), default=0)
+    return found
+
+
+def can_fail(expr: Expr) -> bool:
+    return any(isinstance(node, Check) or (isinstance(node, Read) and node.subscripts) for node in walk(expr))
+
+
+def _is_simple(value: Value) -> bool:
+    if isinstance(value, Computed | View):
+        return value.items is not None and all(map(_is_simple, value.items))
+    return isinstance(value, Scalar) and isinstance(value.expr, Affine | Const)

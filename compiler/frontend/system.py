@@ -1,0 +1,185 @@
+"""The program while it is being built. All that a definition adds can be taken back, to try it again."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from einc.compiler.frontend.indices import Index, Pack
+from einc.compiler.frontend.ordering import Order
+from einc.compiler.frontend.sizes import ZERO, Sizes
+from einc.compiler.frontend.values import Axis, Numeric, Value
+from einc.compiler.ir.equations import Batch, Input, Origin
+from einc.compiler.ir.expressions import Affine, Check, Expr
+from einc.compiler.ir.traversal import reads, variables
+from einc.grammar import tree
+from einc.runtime.errors import Diagnostic, Span
+from einc.runtime.signature import DType
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """The indices around a definition, outermost first, and the run-time conditions under which it runs."""
+
+    binders: tuple[Index | Pack, ...] = ()
+    guards: tuple[Expr, ...] = ()
+    calls: tuple[tuple[str, Span], ...] = ()
+
+
+@dataclass(frozen=True)
+class Piece:
+    """An equation over one index for each of the family's own axes."""
+
+    indices: tuple[Index, ...]
+    body: Expr
+    span: Span
+    where: Expr | None = None
+    until: Expr | None = None
+
+    @property
+    def expressions(self) -> list[Expr]:
+        return [expr for expr in (self.body, self.where, self.until) if expr is not None]
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A family whose surroundings may still lack their ranges. The `kept` ones are its leading axes.
+
+    An `exposed` one is an output, so it is zero where its surroundings do not run.
+    """
+
+    dtype: DType
+    origin: Origin
+    around: Surroundings
+    kept: tuple[Index, ...]
+    shape: tuple[Affine, ...]
+    pieces: tuple[Piece, ...]
+    required: bool = False
+    exposed: bool = False
+
+
+@dataclass(frozen=True)
+class Use:
+    """A subscript, from which the range of an index in it may be inferred. `bare` names an index alone."""
+
+    subscript: Affine
+    bare: str | None
+    axis: Axis
+    array: str
+    label: str
+    span: Span
+    guarded: bool = False
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """A definition that `observe` can ask for."""
+
+    name: str
+    value: Value
+    span: Span
+    around: Surroundings
+
+
+class System:
+    def __init__(self, span: Span, reserved: set[str], fixed: Mapping[str, int]) -> None:
+        self.span = span
+        self.fixed = fixed
+        self.may_print = False
+        self.inputs: dict[str, Input] = {}
+        self.drafts: dict[str, Draft] = {}
+        self.indices: dict[str, Index] = {}
+        self.checks: list[Check] = []
+        self.uses: list[Use] = []
+        self.warnings: list[Diagnostic] = []
+        self.batches: list[Batch] = []
+        self.sightings: list[Sighting] = []
+        self.prints: list[tuple[Span, list[Value]]] = []
+        self.constants: dict[tree.Const, Value] = {}
+        # The inputs of `main` that no range bound uses: as a slot, such a name is an index.
+        self.loose_inputs: dict[str, Value] = {}
+        self.orders: dict[tuple[tree.Statement, ...], Order] = {}
+        self.sizes = Sizes(self._size_name, self.indices, span)
+        # The families whose clauses are being elaborated, each with the number of its clauses.
+        self.unfinished: dict[str, int] = {}
+        # How deep families are nested here, and the depth of the innermost that tolerates provisional values.
+        self.depth = 0
+        self.tolerant = 0
+        self.tolerated = 0
+        self.steps = 0
+        self.nesting = 0
+        # Inputs of which another type or rank might have avoided an error, likeliest last.
+        self.suspects: list[tuple[str, Literal["integer", "axis"]]] = []
+        self._reserved = reserved
+        self._names: dict[str, str] = {}
+        self._suffixes: dict[str, int] = {}
+
+    def name(self, label: str, outermost: bool = False) -> str:
+        """A new name for an array. The kernel's own definitions keep theirs."""
+        stem = label.replace(".", "_") or "value"
+        name = stem
+        while name in self._names or name in self.sizes.table or (name in self._reserved and not outermost):
+            self._suffixes[stem] = self._suffixes.get(stem, 1) + 1
+            name, outermost = f"{stem}_{self._suffixes[stem]}", False
+        self._names[name] = stem
+        return name
+
+    def _size_name(self, label: str) -> str:
+        # Sizes outlive a rollback, so their names stay apart from those that it hands out again.
+        number = len(self.sizes.table)
+        while (name := f"{label}_s{number}") in self._names or name in self._reserved:
+            number += 1
+        return name
+
+    def index(self, label: str, span: Span, stop: Affine | None = None) -> Index:
+        made = Index(f"{label}#{len(self.indices)}", label, span, [ZERO], [] if stop is None else [stop])
+        self.indices[made.name] = made
+        return made
+
+    def tolerate(self) -> bool:
+        """Whether a misfit may come from a family's provisional type. If so, it is looked at again later."""
+        self.tolerated += bool(self.tolerant)
+        return bool(self.tolerant)
+
+    def blame(self, value: Value, lacks: Literal["integer", "axis"]) -> None:
+        if isinstance(value, Numeric):
+            sources = list(self.sources(value.at((ZERO,) * len(value.shape))))
+            self.suspects += [(name, lacks) for name in reversed(sources) if name in self.inputs]
+
+    def mark(self) -> tuple[int, ...]:
+        return tuple(map(len, self._records()))
+
+    def rollback(self, mark: tuple[int, ...]) -> None:
+        *_, names = mark
+        while len(self._names) > names:
+            name, stem = self._names.popitem()
+            if name != stem:
+                self._suffixes[stem] = int(name.rpartition("_")[2]) - 1
+        for record, length in zip(self._records(), mark, strict=True):
+            _truncate(record, length)
+
+    def _records(self) -> tuple[list[Any] | dict[Any, Any], ...]:
+        lists = (self.checks, self.uses, self.warnings, self.batches, self.sightings, self.prints)
+        return (*lists, self.drafts, self.indices, self.constants, self.sizes.equal, self._names)
+
+    def sources(self, expr: Expr) -> Iterator[str]:
+        """The arrays and sizes that `expr` needs, nearest first."""
+        seen: set[str] = set()
+        pending = [expr]
+        for each in pending:
+            sizes = sorted(variable.name for variable in variables(each) if variable.is_size)
+            for name in [read.array for read in reads(each)] + sizes:
+                if name not in seen:
+                    seen.add(name)
+                    yield name
+                    if name in self.drafts:
+                        pending += [e for piece in self.drafts[name].pieces for e in piece.expressions]
+                    elif name in self.sizes.table and (definition := self.sizes.table[name].definition):
+                        pending.append(definition)
+
+
+def _truncate(record: list[Any] | dict[Any, Any], length: int) -> None:
+    if isinstance(record, list):
+        del record[length:]
+    else:
+        while len(record) > length:
+            record.popitem()
