@@ -11,6 +11,7 @@ can fall back on the sources, or replace the build.
 """
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -40,7 +41,8 @@ def open_package(folder: Path) -> Unit:
     folder = folder.absolute()
     index = read_index(folder)
     source = read_source(folder / index.source)
-    stamp = sources_stamp(folder, index.files)
+    names = (name for name in index.files if name.startswith(f"{SOURCES}/"))
+    stamp = sources_stamp({name: read_source(folder / name).text for name in names})
     if index.format != FORMAT or index.seal != seal(stamp, index.declarations):
         return Unit(source)
     return Unit(source, Prebuilt(folder / CODE, stamp, decode(index.declarations)))
@@ -63,10 +65,9 @@ def read_index(folder: Path) -> Index:
     raise error(Diagnostic("bad-file", f"`{path}` is damaged", help="delete the package and build it again"))
 
 
-def sources_stamp(folder: Path, files: list[str]) -> str:
-    """A digest of the package's sources as they are now."""
-    names = sorted(name for name in files if name.startswith(f"{SOURCES}/"))
-    return digest([(name, read_source(folder / name).text) for name in names])
+def sources_stamp(texts: Mapping[str, str]) -> str:
+    """A digest of a package's sources, given by their paths in it."""
+    return digest(sorted(texts.items()))
 
 
 def seal(stamp: str, declarations: object) -> str:

@@ -35,13 +35,16 @@ def python_signature(declaration: Declaration) -> inspect.Signature:
         shown[name] = inspect.Parameter(
             name,
             kind,
-            default=inspect.Parameter.empty if parameter.default is None else _value(parameter.default),
+            default=inspect.Parameter.empty
+            if parameter.default is None
+            else default_value(parameter.default),
             annotation=SourceText(parameter.type_text) if parameter.type_text else inspect.Parameter.empty,
         )
     return inspect.Signature(list(shown.values()))
 
 
-def _value(default: str) -> object:
+def default_value(default: str) -> object:
+    """The Python value of a literal; any other expression stays source text."""
     if default in _WORDS:
         return _WORDS[default]
     try:
