@@ -135,13 +135,18 @@ class Evaluator:
     @staticmethod
     def _run(work: _Work) -> Any:
         stack, value = [work], None
-        while stack:
-            try:
-                stack.append(stack[-1].send(value))
-                value = None
-            except StopIteration as finished:
-                stack.pop()
-                value = finished.value
+        try:
+            while stack:
+                try:
+                    stack.append(stack[-1].send(value))
+                    value = None
+                except StopIteration as finished:
+                    stack.pop()
+                    value = finished.value
+        finally:
+            # After an error, the cells that were waiting must not count as begun.
+            for waiting in stack:
+                waiting.close()
         return value
 
     def _integer(self, expr: Affine, scope: _Scope) -> int:

@@ -79,6 +79,12 @@ def test_a_stray_read_is_the_users_until_the_analysis_has_run(stray):
         run(made, [1.0], analysed=True)
 
 
+def test_an_error_is_the_same_when_asked_again():
+    evaluator = Evaluator(program(scalar("s", read("x", 1))), [np.ones(1)])
+    errors = [pytest.raises(BoundsError, evaluator.array, "s") for _ in range(2)]
+    assert str(errors[0].value) == str(errors[1].value)
+
+
 def test_a_branch_not_taken_is_not_evaluated():
     shifted = family(
         "y", {"t": (0, T)}, clause(select(op("lt", integer(0), t), read("x", t - 1), half), t=(0, T))
