@@ -6,7 +6,6 @@ from einc.compiler.analysis import wording
 from einc.compiler.analysis.clauses import Coverage
 from einc.compiler.analysis.demands import Demand, Demands, subscript
 from einc.compiler.analysis.formulas import Formula, all_of, any_of, equal, implies
-from einc.compiler.analysis.lags import needs
 from einc.compiler.analysis.order import Level, TimeAxis
 from einc.compiler.analysis.regions import extent
 from einc.compiler.analysis.sites import Site
@@ -15,7 +14,7 @@ from einc.compiler.analysis.time_faults import forward_read
 from einc.compiler.analysis.wording import Template, escape, title
 from einc.compiler.ir import traversal
 from einc.compiler.ir.equations import Equation, Family, Program
-from einc.compiler.ir.expressions import Variable
+from einc.compiler.ir.expressions import Affine, Variable, index
 from einc.runtime.errors import error
 
 _Along = tuple[int, int, bool]
@@ -98,20 +97,30 @@ def _demand(
         for shadow in shadows
     )
     template, program = Template(), survey.program
-    pair = needs(site, demands.shown_position(site, read_axis), template, program)
+    missing = escape(_spelled_step(site, read_axis, name, starts, program) or "") or template.number(step)
+    pair = wording.needs(site, demands.shown_position(site, read_axis), template, program)
     fault = wording.diagnostic(
         site.family,
         "missing-base-case",
-        f"{escape(title(family))} has no base case at step {template.number(step)}",
+        f"{escape(title(family))} has no base case at step {missing}",
         wording.read_span(site, read_axis),
         f"{pair}, which no clause defines",
-        _remedy(family, read_axis, template),
+        _remedy(family, read_axis, missing),
     )
     return Demand(site, implies(all_of((is_first, is_earlier, *pinned)), is_written), fault, template.values)
 
 
-def _remedy(family: Family, axis: int, template: Template) -> str:
+def _spelled_step(site: Site, axis: int, time: str, starts: Sequence[Affine], program: Program) -> str | None:
+    """The step that the first one reads, in the user's sizes."""
+    match starts:
+        case [start] if abs(sign := start.coefficient(time)) == 1:
+            step = site.position[axis].substitute({Variable(time): index(time) - start * sign})
+            return None if traversal.free_indices(step) else wording.spell(step, program)
+    return None
+
+
+def _remedy(family: Family, axis: int, step: str) -> str:
     slots = [escape(name) for name in family.indices]
-    slots[axis] = template.number(subscript(axis))
+    slots[axis] = step
     clause = f"{escape(family.origin.name)}[{', '.join(slots[family.origin.enclosing :])}]"
     return f"define that step, as in `let {clause} = ...`, or start the range later"

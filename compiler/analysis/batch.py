@@ -7,13 +7,12 @@ from collections.abc import Mapping, Sequence
 
 import networkx as nx
 
-from einc.compiler.analysis import formulas, wording
+from einc.compiler.analysis import wording
 from einc.compiler.analysis.facts import Facts
 from einc.compiler.analysis.formulas import equal, negate
-from einc.compiler.analysis.lags import needs
 from einc.compiler.analysis.sites import Site, until_sites
 from einc.compiler.analysis.survey import Survey
-from einc.compiler.analysis.wording import Template, title
+from einc.compiler.analysis.wording import title
 from einc.compiler.ir import traversal
 from einc.compiler.ir.equations import Batch, Family, Program
 from einc.runtime.errors import EincError, error
@@ -35,10 +34,7 @@ def _check(batch: Batch, sites: Sequence[Site], survey: Survey) -> None:
             for own_axis in axes[site.family.name]:
                 same = equal(position, site.own_position[own_axis])
                 if not facts.holds(same, (site.guard,)):
-                    point = wording.example((negate(same), site.guard), (*site.own_position, position), facts)
-                    template = Template()
-                    pair = needs(site, site.position, template, program)
-                    label = pair.format(*(formulas.value_at(value, point) for value in template.values))
+                    label = wording.sample_pair(site, (negate(same), site.guard), facts, program)
                     raise _mixing(batch, site, axis, site.family, label, program)
             if site.family.name in reached:
                 user = reached[site.family.name]

@@ -1,6 +1,6 @@
 """The demand that a read stay behind its reader along one axis, and what users are told when it does not."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -52,7 +52,7 @@ class Lag:
     def demands(self, demands: Demands, program: Program) -> Iterator[Demand]:
         site, template = self.edge.site, Template()
         position = demands.shown_position(site, self.writer_axis)
-        pair = needs(site, position, template, program)
+        pair = wording.needs(site, position, template, program)
         span = wording.read_span(site, self.writer_axis)
         message = escape(forward_message(site, program))
         if not self.edge.facts.terms.is_exact(site.position[self.writer_axis]):
@@ -80,12 +80,6 @@ class Lag:
     def _pinned(self) -> Formula:
         own = self.edge.site.own_position
         return all_of(equal(subscript(read), own[axis]) for read, axis in sorted(self.edge.pinned))
-
-
-def needs(site: Site, position: Sequence[Affine | None], template: Template, program: Program) -> str:
-    """Such as "h[1] needs h[2]"."""
-    needed = template.cell(program.arrays[site.read.array], position)
-    return f"{template.cell(site.family, site.own_position)} needs {needed}"
 
 
 def forward_message(site: Site, program: Program) -> str:

@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import networkx as nx
 
-from einc.compiler.analysis import formulas, wording
+from einc.compiler.analysis import wording
 from einc.compiler.analysis.dependences import Dependence, circles, graph
 from einc.compiler.analysis.facts import Facts
 from einc.compiler.analysis.formulas import Formula
-from einc.compiler.analysis.lags import Lag, forward_help, forward_message, needs
+from einc.compiler.analysis.lags import Lag, forward_help, forward_message
 from einc.compiler.analysis.order import Free, Search
 from einc.compiler.analysis.sites import Site
-from einc.compiler.analysis.wording import Template, title
+from einc.compiler.analysis.wording import sample_pair, title
 from einc.compiler.ir import traversal
 from einc.compiler.ir.equations import Equation, Program
 from einc.runtime.errors import Diagnostic
@@ -50,7 +50,7 @@ def forward_read(
         "forward-read",
         forward_message(site, program),
         wording.read_span(site, along[0]),
-        f"{_pair(site, (where, -site.steps_back(*along) - 1), facts, program)}, which comes later",
+        f"{sample_pair(site, (where, -site.steps_back(*along) - 1), facts, program)}, which comes later",
         forward_help(site, *along, program),
     )
 
@@ -101,7 +101,7 @@ def _cycle(component: Sequence[Equation], edges: Sequence[Dependence], program: 
     circle: list[Dependence] = [step[2] for step in nx.find_cycle(reads, component[0])]
     # Values with no name of their own have no read in the source to show.
     shown = [edge for edge in circle if edge.read.span is not None] or circle
-    pairs = [(_pair(edge.site, (edge.relation,), edge.facts, program), edge.site) for edge in shown]
+    pairs = [(sample_pair(edge.site, (edge.relation,), edge.facts, program), edge.site) for edge in shown]
     named = [edge.site.family for edge in circle if edge.site.family.origin.name]
     names = list(dict.fromkeys(map(title, named or [circle[0].site.family])))[:_READS_LISTED]
     notes = [(pair, wording.read_span(site)) for pair, site in pairs[1:_READS_LISTED]]
@@ -114,10 +114,3 @@ def _cycle(component: Sequence[Equation], edges: Sequence[Dependence], program: 
         "make one of these reads take an earlier step" if len(pairs) > 1 else "read an earlier step",
         notes,
     )
-
-
-def _pair(site: Site, domain: Sequence[Formula], facts: Facts, program: Program) -> str:
-    template = Template()
-    text = needs(site, site.position, template, program)
-    point = wording.example(domain, (*site.own_position, *site.position), facts)
-    return text.format(*(formulas.value_at(value, point) for value in template.values))

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import einc.stdlib
 from einc.compiler.analysis.facts import Facts
-from einc.compiler.analysis.formulas import Formula, all_of, equal, variables
+from einc.compiler.analysis.formulas import Formula, all_of, equal, value_at, variables
 from einc.compiler.analysis.sites import Site
 from einc.compiler.analysis.solver import Point
 from einc.compiler.ir.equations import Family, Input, Program
-from einc.compiler.ir.expressions import Affine, Variable
+from einc.compiler.ir.expressions import Affine, Variable, index
 from einc.runtime.abi import MAX_FAULT_VALUES
 from einc.runtime.errors import Diagnostic, Span
 
@@ -40,6 +40,23 @@ class Template:
         if array.origin.name:
             return escape(array.origin.name) + (f"[{shown}]" if shown else "")
         return f"the value at [{shown}]" if shown else "the value"
+
+
+def needs(site: Site, position: Sequence[Affine | None], template: Template, program: Program) -> str:
+    """Such as "h[1] needs h[2]". Indices that the reader's name does not show are given by theirs."""
+    family, needed = site.family, template.cell(program.arrays[site.read.array], position)
+    hidden = family.indices[: family.origin.enclosing] if family.origin.name else family.indices
+    at = ", ".join(f"{escape(name)} = {template.number(index(name))}" for name in hidden)
+    reader = template.cell(family, site.own_position) if family.origin.name else "this"
+    return f"{f'at {at}, ' if at else ''}{reader} needs {needed}"
+
+
+def sample_pair(site: Site, domain: Iterable[Formula], facts: Facts, program: Program) -> str:
+    """What `needs` says at a point of the domain."""
+    template = Template()
+    text = needs(site, site.position, template, program)
+    point = example(domain, (*site.own_position, *site.position), facts)
+    return text.format(*(value_at(value, point) for value in template.values))
 
 
 def escape(text: str) -> str:
@@ -122,7 +139,8 @@ def spell(value: Affine, program: Program) -> str | None:
 def example(domain: Iterable[Formula], values: Sequence[Affine], facts: Facts) -> Point:
     """A point of the domain at which the sizes and the values are small, as far as it allows."""
     chosen = all_of(domain)
-    sizes = [Affine(((variable, 1),)) for variable in sorted(variables(chosen)) if variable.is_size]
+    used = variables(chosen).union(*map(variables, values))
+    sizes = [Affine(((variable, 1),)) for variable in sorted(used) if variable.is_size]
     for value in (*sizes, *values):
         pleasant = _PLEASANT_SIZES if value in sizes else _PLEASANT_POSITIONS
         narrower = (all_of((chosen, equal(value, number))) for number in pleasant)
