@@ -96,6 +96,7 @@ class _Explainer:
         kept, workers = self._kept(family.name)
         returned = family.name in self.source.outputs
         window: int | str = "full"
+        memory: Expr
         if kept is None:
             storage, memory = "not stored", integer(0)
             window = 0
@@ -148,11 +149,7 @@ class _Explainer:
             for read, around in reads_in_reductions(equation.body):
                 if read.array != family.name:
                     continue
-                at = (
-                    -read.subscripts[axis]
-                    if reverse and isinstance(read.subscripts[axis], Affine)
-                    else read.subscripts[axis]
-                )
+                at = build.op("mul", read.subscripts[axis], integer(-1 if reverse else 1))
                 own = list(map(Range, reader.indices, reader.lower, reader.upper))
                 for earliest in of_sizes(lower_bounds(at, [*own, *around])):
                     for last in of_sizes(lasts):

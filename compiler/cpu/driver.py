@@ -74,10 +74,10 @@ def _python(expr: Expr, frame: Frame) -> str:
     return " + ".join([*parts, str(expr.constant)] if expr.constant or not parts else parts)
 
 
-_SLOTS = numba.types.CPointer(numba.types.int64)
+_SLOTS = numba.types.CPointer(numba.types.int64)  # type: ignore[no-untyped-call]
 
 
-@intrinsic  # type: ignore[untyped-decorator]
+@intrinsic
 def _run(typing: Any, table: Any, number: Any, frame: Any) -> Any:
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: list[ir.Value]) -> ir.Value:
         address = builder.load(builder.gep(arguments[0], [arguments[1]]))

@@ -194,7 +194,7 @@ class Statements:
             ]
 
             def body(
-                carried: Values, step: int = step, masked: bool = masked, tile: list[_Instance] = tile
+                carried: Values, step: int = step, masked: bool = masked, tile: Sequence[_Instance] = tile
             ) -> Values:
                 with code.scope(Lanes(loop.lanes) if loop.lanes > 1 else None):
                     if masked:

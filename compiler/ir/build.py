@@ -50,6 +50,10 @@ def op(name: str, *operands: Expr) -> Expr:
 
 
 def _simpler(name: str, operands: tuple[Expr, ...]) -> Expr | None:
+    if len(operands) == 2 and name in ("mul", "div", "quot") and literal(operands[1]) == 1:
+        return operands[0]
+    if name == "mul" and literal(operands[0]) == 1:
+        return operands[1]
     match name, *operands:
         case "add", Affine() as a, Affine() as b:
             return _modest(a + b)
@@ -63,10 +67,6 @@ def _simpler(name: str, operands: tuple[Expr, ...]) -> Expr | None:
             return op(name, integer(a.constant), integer(b.constant))
         case "min" | "max", Affine() as a, Affine() as b if a.terms == b.terms:
             return a if (a.constant < b.constant) == (name == "min") else b
-        case ("mul" | "div" | "quot", same, one) if literal(one) == 1:
-            return same
-        case "mul", one, same if literal(one) == 1:
-            return same
         case "not", Op("not", (same,)):
             return same
     return None
@@ -97,11 +97,13 @@ def check(condition: Expr, value: Expr, fault: Diagnostic, quoted: tuple[Expr, .
 
 
 def all_of(conditions: Iterable[Expr]) -> Expr:
-    return reduce(lambda a, b: select(a, b, FALSE), conditions, TRUE)
+    first: Expr = TRUE
+    return reduce(lambda a, b: select(a, b, FALSE), conditions, first)
 
 
 def any_of(conditions: Iterable[Expr]) -> Expr:
-    return reduce(lambda a, b: select(a, TRUE, b), conditions, FALSE)
+    first: Expr = FALSE
+    return reduce(lambda a, b: select(a, TRUE, b), conditions, first)
 
 
 def inside(domain: Iterable[Affine]) -> Expr:

@@ -43,7 +43,7 @@ def stage_rows(context: Context, block: Block, lane: str) -> tuple[Block, dict[s
         if _is_strided(context, access, vector, found) and (point := _point(access, vector)):
             shape = tuple(at.terms if isinstance(at, Affine) else at for at in access.subscripts)
             moving = tuple(at for at in access.subscripts if lane in free_indices(at))
-            key = access.array, point, shape, moving, access.store if access.read is None else None
+            key: tuple[object, ...] = access.array, point, shape, moving, access.store if access.read is None else None
             groups[key].append(access)
             points[key] = point
     stager = _Stager(context, vector)

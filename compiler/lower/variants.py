@@ -45,10 +45,8 @@ def variants(context: Context, step: Step, name: str) -> list[Variant]:
 
 def _strategies(context: Context, step: Step) -> Iterator[Strategy]:
     yield Strategy()
-    axes = step.indices if isinstance(step, Independent) else ()
-    times = (
-        [step] if isinstance(step, Time) else [s for s in step.body if isinstance(s, Time)] if axes else []
-    )
+    axes, inner = (step.indices, step.body) if isinstance(step, Independent) else ((), (step,))
+    times = [time for time in inner if isinstance(time, Time)]
     if any(split_in_blocks(time, axes) for time in times):
         yield Strategy(in_blocks=True)
     if isinstance(step, Time):

@@ -126,10 +126,10 @@ class Grouping:
     def _merge(self, kept: Group, gone: Group) -> None:
         kept.equations = self._together(kept, gone)
         self.group_of.update(dict.fromkeys(gone.equations, kept))
-        for first, _, fusable in self.graph.in_edges(gone, data="fusable"):
-            self._link(first, kept, fusable)
-        for _, second, fusable in self.graph.out_edges(gone, data="fusable"):
-            self._link(kept, second, fusable)
+        for first, _, link in self.graph.in_edges(gone, data=True):
+            self._link(first, kept, link["fusable"])
+        for _, second, link in self.graph.out_edges(gone, data=True):
+            self._link(kept, second, link["fusable"])
         self.graph.remove_node(gone)
 
     def _together(self, a: Group, b: Group) -> list[Equation]:

@@ -24,9 +24,9 @@ def inline(program: Program) -> Program:
     graph, circles = uses(program), recurrences(program)
     for name in program.families:
         family = families[name]
-        readers = [families[reader] for reader in graph.successors(name)]
         if name in program.outputs or graph.has_edge(name, name) or not _is_plain(family):
             continue
+        readers = [families[reader] for reader in graph.successors(name)]
         body = family.equations[0].body
         enters_a_step = name not in circles and any(reader.name in circles for reader in readers)
         if not _is_free(body) and not (
