@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from einc.compiler.frontend.checks import agree, require_of_shapes
+from einc.compiler.frontend.declarations import source_text
 from einc.compiler.frontend.elementwise import numeric
 from einc.compiler.frontend.integers import fixed_extent
 from einc.compiler.frontend.mentions import mentions
@@ -248,7 +249,7 @@ def _is_sum_of_products(node: tree.Node) -> bool:
 
 def meet(scope: Scope, demand: Demand) -> None:
     node, subject = demand.node, demand.subject
-    text = node.span.text[node.span.column - 1 :][: node.span.width].replace("{", "{{").replace("}", "}}")
+    text = source_text(node).replace("{", "{{").replace("}", "}}")
     wanted = declared_lengths(scope, node)
     if wanted is None:
         return

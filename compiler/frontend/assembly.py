@@ -199,15 +199,16 @@ class _Assembler:
 def _index_names(draft: Draft) -> tuple[str, ...]:
     labels = [each.label for each in draft.kept]
     for along in zip(*(piece.indices for piece in draft.pieces), strict=True):
-        labels.append(next((each.label for each in reversed(along) if each.label), "i"))
+        labels.append(next((each.label for each in reversed(along) if each.label), ""))
     names: list[str] = []
     for label in labels:
-        names.append(fresh_name(label, names.__contains__))
+        spare = next((letter for letter in "ijkl" if letter not in labels and letter not in names), "i")
+        names.append(fresh_name(label or spare, names.__contains__))
     return tuple(names)
 
 
 def _reduction_names(expressions: list[Expr], taken: set[str]) -> dict[str, str]:
-    """The user's name for each reduction's index, unless the family or a reduction inside it has that name."""
+    """The user's name for each reduction's index, unless the family or a reduction inside it has it."""
     inside: dict[str, set[str]] = {}
     bound: dict[int, frozenset[str]] = {}
 

@@ -89,6 +89,7 @@ def _fields(scope: Scope, value: Value, count: int, span: Span) -> Sequence[Valu
             return items
         case Scalar() | Computed() | View() if scope.system.tolerate():
             return [value] * count
+    scope.system.blame(value, count)
     raise scope.error(
         "type-mismatch", f"this pattern has {count} names, but the value is {describe(value)}", span
     )

@@ -99,7 +99,7 @@ def _assert(scope: Scope, span: Span, test: Value, message: Value | None = None)
     text = message.text if message else "an assertion failed"
     fault = scope.diagnostic("assertion", text.replace("{", "{{").replace("}", "}}"), span)
     if isinstance(test, Numeric):
-        indices = [scope.system.index("i", span, length) for length in test.shape]
+        indices = [scope.system.index("", span, length) for length in test.shape]
         for index in indices:
             scope = scope.inside(index)
         test = Scalar(test.at(tuple(index.value for index in indices)))

@@ -4,13 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from einc.compiler.frontend.elementwise import condition
-from einc.compiler.frontend.filters import filtered, unguarded
+from einc.compiler.frontend.filters import filtered
 from einc.compiler.frontend.indices import Index, Pack, flattened
 from einc.compiler.frontend.integers import fixed_extent
 from einc.compiler.frontend.mentions import mentions, sole_reduction
 from einc.compiler.frontend.ranges import Pins, declare, infer, unroll_over, unrolled
 from einc.compiler.frontend.scope import Scope
-from einc.compiler.frontend.system import Use
 from einc.compiler.frontend.values import List, Numeric, Tuple, Value, is_integer
 from einc.compiler.ir import build
 from einc.compiler.ir.expressions import TRUE, Expr
@@ -43,7 +42,7 @@ def _part(
     outer: Scope, clause: tree.Clause, family: Sequence[tree.Clause], pins: Pins, patient: bool
 ) -> Part:
     first_use = len(outer.system.uses)
-    scope, binders = outer, []
+    scope, binders = outer, list[Index | Pack]()
     for slot in clause.slots:
         if isinstance(slot, tree.Ranged | tree.Rest) or (
             isinstance(slot, tree.Name) and not _is_position(scope, slot)
@@ -55,7 +54,8 @@ def _part(
         binders.append(binder)
     # The part of a range that is not affine filters the cells.
     exact = build.all_of(scope.around.guards[len(outer.around.guards) :])
-    body, where = clause.body, TRUE
+    body = clause.body
+    where: Expr = TRUE
     if isinstance(body, tree.Where) and not sole_reduction(body.body):
         (scope, where), body = filtered(scope, body.items), body.body
     value = scope.evaluate(body)
@@ -66,7 +66,9 @@ def _part(
     infer(outer, indices, first_use, pins, patient)
     until = None
     if clause.until:
-        until = _until(unguarded(scope, outer), clause.until, indices, outer.system.uses[first_use:])
+        # The condition is tested whatever the filters say.
+        unfiltered = replace(scope, around=replace(scope.around, guards=outer.around.guards))
+        until = condition(unfiltered, unfiltered.evaluate(clause.until), clause.until.span)
     return Part(clause, tuple(binders), scope, value, build.all_of([exact, where]), until)
 
 
@@ -118,25 +120,3 @@ def _bounds(name: str, family: Sequence[tree.Clause]) -> bool:
     return any(
         mention.name == name for slot in ranges for mention in mentions(slot.start) + mentions(slot.stop)
     )
-
-
-def _until(scope: Scope, node: tree.Expression, indices: list[Index], body_uses: list[Use]) -> Expr:
-    """The condition is tested at the last base case too, so families inside it begin a step sooner if they can."""
-    system = scope.system
-    own = [use for use in body_uses if use.array in system.unfinished and not use.bare]
-    time = next((each for each in indices if any(use.subscript.coefficient(each.name) for use in own)), None)
-    if time is None:
-        return condition(scope, scope.evaluate(node), node.span)
-    sooner = replace(time)
-    binders = tuple(sooner if binder is time else binder for binder in scope.around.binders)
-    scope = replace(scope, around=replace(scope.around, binders=binders))
-    first_use = len(system.uses)
-    test = condition(scope, scope.evaluate(node), node.span)
-    uses = [use for use in system.uses[first_use:] if use.subscript.coefficient(time.name)]
-    begins_inside = not time.reverse and scope.sizes.never_negative(time.starts[0] - 1)
-    if all(use.bare and system.unfinished.get(use.array, 1 + begins_inside) > 1 for use in uses):
-        if time.reverse:
-            sooner.stops = [stop + 1 for stop in time.stops]
-        else:
-            sooner.starts = [start - 1 for start in time.starts]
-    return test

@@ -1,6 +1,7 @@
 """What a kernel's source says of its parameters, before any argument is known."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from einc.compiler.frontend.mentions import Mention, block_mentions, defined_names, mentions
 from einc.compiler.frontend.vocabulary import BUILTINS, ELEMENT_TYPES
@@ -43,23 +44,35 @@ def _by_name(found: list[Mention]) -> dict[str, list[Mention]]:
 
 
 def _parameter(node: tree.Parameter, used: list[Mention]) -> Parameter:
-    element, rank, fixed = "", max((mention.subscripts for mention in used), default=0), False
-    match node.type:
-        case tree.NamedType():
-            element, rank, fixed = node.type.name, 0, node.type.name in ELEMENT_TYPES
-        case tree.ArrayType(axes=None):
-            element = node.type.element.name
-        case tree.ArrayType(axes=axes) if axes is not None:
-            rank = sum(not isinstance(axis, tree.Rest) for axis in axes)
-            element, fixed = node.type.element.name, rank == len(axes)
-    return Parameter(
+    untyped = Parameter(
         node.name,
         node.span,
-        ELEMENT_TYPES.get(element),
-        rank,
-        fixed,
-        node.type_text,
-        node.default_text if node.default else None,
-        node.const,
-        any(mention.role == "call" for mention in used),
+        rank=max((mention.subscripts for mention in used), default=0),
+        type_text=node.type_text,
+        default=node.default_text if node.default else None,
+        const=node.const,
+        called=any(mention.role == "call" for mention in used),
     )
+    return _typed(untyped, node.type) if node.type else untyped
+
+
+def _typed(parameter: Parameter, node: tree.Type) -> Parameter:
+    if isinstance(node, tree.TupleType):
+        fields = (
+            _typed(Parameter(f"{parameter.name}.{n}", item.span, type_text=source_text(item)), item)
+            for n, item in enumerate(node.items)
+        )
+        return replace(parameter, rank=0, fields=tuple(fields))
+    if isinstance(node, tree.NamedType):
+        return replace(
+            parameter, dtype=ELEMENT_TYPES.get(node.name), rank=0, fixed_rank=node.name in ELEMENT_TYPES
+        )
+    dtype = ELEMENT_TYPES.get(node.element.name)
+    if node.axes is None:
+        return replace(parameter, dtype=dtype)
+    rank = sum(not isinstance(axis, tree.Rest) for axis in node.axes)
+    return replace(parameter, dtype=dtype, rank=rank, fixed_rank=rank == len(node.axes))
+
+
+def source_text(node: tree.Node) -> str:
+    return node.span.text[node.span.column - 1 :][: node.span.width]

@@ -1,6 +1,5 @@
 """The value of each kind of expression."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -45,6 +44,7 @@ from einc.runtime.errors import EincError, Span
 def evaluate(node: tree.Expression, scope: Scope) -> Value:
     system = scope.system
     system.steps += 1
+    system.visited.add(node)
     if system.steps > limits.MAX_STEPS:
         message = f"with its functions inlined, this kernel has more than {limits.MAX_STEPS:,} expressions"
         raise limits.exceeded(message, _outermost(scope, node), "write repeated calls as a recurrence")
@@ -90,6 +90,8 @@ def _value(node: tree.Expression, scope: Scope) -> Value:
             return scope.evaluate(node.result) if node.result else Nothing()
         case tree.Tuple():
             return Tuple(tuple(map(scope.evaluate, node.items)))
+        case tree.Array(items=()):
+            return List(())
         case tree.Array():
             return stack(scope, [scope.evaluate(item) for item in node.items], node.span)
         case tree.Field():
@@ -160,22 +162,11 @@ def _const(scope: Scope, node: tree.Const, item: Item, span: Span) -> Value:
     if node in scope.lineage:
         raise scope.error("cycle", f"the constant `{name}` is defined in terms of itself", span)
     if node not in constants:
-        top = replace(
-            scope, home=item.home, names=Names({}), around=Surroundings(), lineage=scope.lineage | {node}
-        )
+        lineage = frozenset([node, *(each for each in scope.lineage if isinstance(each, tree.Const))])
+        top = replace(scope, home=item.home, names=Names({}), around=Surroundings(), lineage=lineage)
         value = held_to(top, top.evaluate(node.value), node.type, Subject(f"`{name}`", node.value.span))
-        constants[node] = _rooted(bind(top, value, name, node.name.span))
+        constants[node] = bind(top, value, name, node.name.span)
     return constants[node]
-
-
-def _rooted(value: Value) -> Value:
-    """A function in a constant is shared by all who name it, so it keeps no trace of the first."""
-    match value:
-        case Closure():
-            return replace(value, lineage=frozenset())
-        case List(items):
-            return List(tuple(map(_rooted, items)))
-    return value
 
 
 def _chain(scope: Scope, node: tree.Chain) -> Value:
@@ -212,7 +203,7 @@ def _same(scope: Scope, left: Value, right: Value, span: Span) -> Expr:
     return TRUE if isinstance(left, Text | Nothing | BuiltIn) and left == right else FALSE
 
 
-def _rows(value: Value) -> Sequence[Value] | None:
+def _rows(value: Value) -> tuple[Value, ...] | None:
     return value.items if isinstance(value, Numeric) and not isinstance(value, Scalar) else None
 
 

@@ -1,14 +1,23 @@
 """A family: how it looks to its readers, and its equations once its clauses have settled."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from einc.compiler.frontend.annotations import Subject, as_element, declared_lengths, element_type
 from einc.compiler.frontend.checks import agree
 from einc.compiler.frontend.clauses import Part
 from einc.compiler.frontend.elementwise import numeric
 from einc.compiler.frontend.indices import Index, Pack, by_name
-from einc.compiler.frontend.outlines import Declared, Field, Outline, Reach, Survey, assembled, leaves
+from einc.compiler.frontend.outlines import (
+    MOST_PATIENT,
+    Declared,
+    Field,
+    Outline,
+    Reach,
+    Survey,
+    assembled,
+    leaves,
+)
 from einc.compiler.frontend.ranges import unresolved
 from einc.compiler.frontend.scope import Scope
 from einc.compiler.frontend.sizes import ZERO, doubt
@@ -21,19 +30,27 @@ from einc.compiler.ir.traversal import free_indices
 from einc.grammar import tree
 
 
-@dataclass
 class Family:
     """A family in one pass over its recurrence. `outlines` has what the passes so far have shown."""
 
-    scope: Scope
-    clauses: Sequence[tree.Clause]
-    outlines: list[Sequence[Outline] | None]
-    kept: tuple[Index, ...]
-    patience: int
-    declared: Mapping[Field, Declared] = field(default_factory=dict)
-    parts: dict[tree.Clause, list[Part]] = field(default_factory=dict)
-    names: dict[Field, str] = field(default_factory=dict)
-    consulted: bool = False
+    def __init__(
+        self,
+        scope: Scope,
+        clauses: Sequence[tree.Clause],
+        outlines: Sequence[Sequence[Outline] | None],
+        kept: tuple[Index, ...],
+        patience: int,
+    ) -> None:
+        self.scope = scope
+        self.clauses = clauses
+        self.outlines = list(outlines)
+        self.kept = kept
+        self.patience = patience
+        self.declared: Mapping[Field, Declared] = {}
+        self.parts: dict[tree.Clause, list[Part]] = {}
+        self.names: dict[Field, str] = {}
+        # Whether a clause took a range from the others.
+        self.consulted = False
 
     @property
     def label(self) -> str:
@@ -56,7 +73,10 @@ class Family:
         if own is not None:
             others = survey.axes(field, without=own)
             shape = tuple(min(a.extent, b.extent, key=doubt) for a, b in zip(axes, others, strict=True))
-            axes = tuple(replace(b, overhanging=a.overhanging) for a, b in zip(axes, others, strict=True))
+            axes = tuple(
+                replace(b, extent=min(b.extent, a.extent, key=doubt), overhanging=a.overhanging)
+                for a, b in zip(axes, others, strict=True)
+            )
         type = survey.type(field)
         view = View(
             array=self._name(field),
@@ -78,7 +98,7 @@ class Family:
         if field not in self.names:
             system = self.scope.system
             self.names[field] = system.name(self._label(field), self.scope.outermost)
-            system.unfinished[self.names[field]] = len(self.clauses)
+            system.unfinished.add(self.names[field])
         return self.names[field]
 
     def declare(self, scope: Scope, clause: tree.Clause) -> None:
@@ -154,17 +174,15 @@ class Family:
         yield from (n for each in self.declared.values() for n in each.extents or () if n is not None)
 
     def _fresh(self, shape: Sequence[Affine]) -> tuple[Index, ...]:
-        return tuple(self.scope.system.index("i", self.clauses[0].span, length) for length in shape)
+        return tuple(self.scope.system.index("", self.clauses[0].span, length) for length in shape)
 
     def _all_parts(self) -> list[Part]:
         return [part for clause in self.clauses for part in self.parts.get(clause, ())]
 
     def is_resolved(self) -> bool:
+        survey = replace(self.survey(), patience=MOST_PATIENT)
         return all(
-            reach.end is not None
-            for clause in self.outlines
-            for outline in clause or ()
-            for reach in (*outline.slots, *(r for _, _, trailing in outline.fields for r in trailing))
+            doubt(axis.extent) < survey.depth for field in survey.fields for axis in survey.axes(field)
         ) and (None not in self.outlines)
 
     def check_resolved(self) -> None:
@@ -201,13 +219,14 @@ class Family:
         for own, value in leaves(part.value):
             if own == field or (field[: len(own)] == own and isinstance(value, Scalar)):
                 return self._body(part, value)
-        message = f"this clause gives {describe(part.value)}, but `{self.label}` has the field `{self._label(field)}`"
+        self.scope.system.blame(part.value, 1 + max(each[0] for each in self.survey().fields))
+        message = f"this clause gives {describe(part.value)}, but another gives `{self._label(field)}`"
         raise part.scope.error("type-mismatch", message, part.clause.body.span)
 
     def _check_axes(self, survey: Survey, field: Field, bodies: list[tuple[Part, Numeric]]) -> None:
         """Every clause must have the family's rank, and bodies that are arrays must agree in shape."""
         scope, rank, declared = self.scope, survey.rank(field), survey.declaration(field)
-        lengths = {axis: declared and declared.extent(axis, rank) for axis in range(rank)}
+        lengths = {axis: declared.extent(axis, rank) if declared else None for axis in range(rank)}
         if declared and declared.extents is not None and declared.open_rank is None:
             rank = len(declared.extents)
         for part, body in bodies:

@@ -1,7 +1,6 @@
 """`where`: names and conditions for a body."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from einc.compiler.frontend.elementwise import condition
 from einc.compiler.frontend.scope import Scope
@@ -22,8 +21,3 @@ def filtered(scope: Scope, items: Sequence[tree.Binding | tree.Expression]) -> t
             tests.append(condition(scope, scope.evaluate(item), item.span))
             scope = scope.given(tests[-1])
     return scope, build.all_of(tests)
-
-
-def unguarded(inner: Scope, outer: Scope) -> Scope:
-    """The names of `inner`, with no condition but those of `outer`."""
-    return replace(inner, around=replace(inner.around, guards=outer.around.guards))

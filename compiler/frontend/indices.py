@@ -11,7 +11,7 @@ _MOST_BOUNDS = 8
 
 @dataclass(eq=False)
 class Index:
-    """An index with `start <= index < stop` for each of `starts` and `stops`; no `stops` until it is inferred.
+    """An index with `start <= index < stop` for all `starts` and `stops`; no `stops` until inferred.
 
     `name` is unique in the program and `label` is the user's, or empty for a position. `owner` is the head
     that can be unrolled over this index. `exact` is the range of a reduction whose bounds are not affine.

@@ -10,7 +10,7 @@ from einc.compiler.frontend.checks import agree
 from einc.compiler.frontend.declarations import main_statements
 from einc.compiler.frontend.expressions import evaluate
 from einc.compiler.frontend.limits import deep_stack
-from einc.compiler.frontend.mentions import block_mentions, defined_names, mentions, size_names
+from einc.compiler.frontend.mentions import block_mentions, mentions, size_names
 from einc.compiler.frontend.modules import Item, Module, load_module, suggestion
 from einc.compiler.frontend.ordering import Order
 from einc.compiler.frontend.recurrences import Defined
@@ -66,7 +66,7 @@ class Kernel:
         self._function, self._statements = None, tuple(main_statements(home.syntax))
         if isinstance(item, Item) and isinstance(item.node, tree.Function):
             self._function, self._statements, home = item.node, item.node.body.statements, item.home
-        reserved = {name.name for statement in self._statements for name in defined_names(statement)}
+        reserved = {each.name.name for each in self._statements if isinstance(each, tree.Clause)}
         self.system = System(self._declaration.span, reserved, dict(signature.sizes))
         self._scope = Scope(self.system, evaluate, home, Names({}), Type(signature.float_type))
         self._fixed: set[str] = set()
@@ -192,15 +192,16 @@ class Kernel:
 
 def _unread(order: Order, defined: Defined) -> Iterator[tuple[str, Value, Span]]:
     """The definitions that no definition outside their own recurrence reads, in the order of the text."""
-    read = set()
-    for group in order.groups:
-        for reader in group.definitions:
-            for statement in reader.statements:
-                for mention in () if isinstance(statement, tree.Effect) else mentions(statement):
-                    other = reader.sees[statement].get(mention.name)
-                    if other and other not in group.definitions:
-                        if mention.role != "slot" or is_integer(defined[other][mention.name]):
-                            read.add((other, mention.name))
+    read = {
+        (other, mention.name)
+        for group in order.groups
+        for reader in group.definitions
+        for statement in reader.statements
+        if not isinstance(statement, tree.Effect)
+        for mention in mentions(statement)
+        if (other := reader.sees[statement].get(mention.name)) and other not in group.definitions
+        if mention.role != "slot" or is_integer(defined[other][mention.name])
+    }
     places = {name: definition.statements[0].span for name, definition in order.last.items()}
     for name in sorted(places, key=lambda name: (places[name].line, places[name].column)):
         value = defined[order.last[name]][name]

@@ -201,7 +201,7 @@ def load_module(source: Source) -> Module:
         root = loader.add(source, Path(source.path or "source").stem)
         # The list grows as imports are followed.
         for namespace in loader.namespaces:
-            _follow_paths(namespace)
+            _check(namespace)
         return Module(_declarations(root), tuple(loader.sources), root)
 
 
@@ -224,15 +224,13 @@ def _read(path: Path, span: Span) -> Source:
 
 def _add_item(namespace: Namespace, node: tree.Function | tree.Const) -> None:
     name = node.name if isinstance(node, tree.Function) else node.name.name
-    if isinstance(node, tree.Function):
-        _check_families(node)
     if name in namespace.items:
         notes = (("the other definition", namespace.items[name].node.span),)
         raise error(Diagnostic("duplicate-name", f"`{name}` is defined twice", node.span, notes=notes))
     namespace.items[name] = Item(node, namespace)
 
 
-def _check_families(function: tree.Function) -> None:
+def _check_families(function: tree.Function | tree.Lambda) -> None:
     parameters = {parameter.name: parameter for parameter in function.parameters}
     for node in tree.walk(function.body):
         if isinstance(node, tree.Clause) and (name := node.name.name) in parameters:
@@ -242,12 +240,14 @@ def _check_families(function: tree.Function) -> None:
             raise error(Diagnostic("duplicate-name", message, node.name.span, help=help, notes=notes))
 
 
-def _follow_paths(namespace: Namespace) -> None:
+def _check(namespace: Namespace) -> None:
     for node in tree.walk(namespace.syntax) if namespace.syntax else ():
         if isinstance(node, tree.Use):
             namespace.follow((*node.path, "*") if node.glob else node.path, node.span)
         elif isinstance(node, tree.Path):
             namespace.follow(node.parts, node.span)
+        elif isinstance(node, tree.Function | tree.Lambda):
+            _check_families(node)
 
 
 def _declarations(root: Namespace) -> dict[str, Declaration]:

@@ -13,6 +13,8 @@ from einc.compiler.ir.expressions import Affine
 # Which field of a tuple, of a tuple, and so on. A family that is no tuple has the one field `()`.
 Field: TypeAlias = tuple[int, ...]
 
+MOST_PATIENT = 2
+
 
 @dataclass(frozen=True)
 class Reach:
@@ -40,7 +42,7 @@ class Outline:
 
 @dataclass(frozen=True)
 class Declared:
-    """A declared type. `extents` holds None for `?`; with `open_rank` they are only the first and the last."""
+    """A declared type. `extents` holds None for `?`, and any number more may stand at `open_rank`."""
 
     type: Type
     extents: tuple[Affine | None, ...] | None = None
@@ -57,7 +59,7 @@ class Declared:
 class Survey:
     """A family's outlines, one list for each clause and None for a clause of which nothing is known.
 
-    Until `patience` runs out, an extent is unknown while any clause's is. At 1 the known ranges decide, and
+    At `MOST_PATIENT`, an extent is unknown while any clause's is. At 1 the known ranges decide, and
     at 0 single positions too.
     """
 
@@ -99,7 +101,7 @@ class Survey:
         return tuple(
             self._axis(
                 [reaches[axis] for reaches in every if axis < len(reaches)],
-                declared and declared.extent(axis, rank),
+                declared.extent(axis, rank) if declared else None,
                 None not in clauses,
                 without is not None,
                 f"{self.name}{field}{axis}",

@@ -122,7 +122,7 @@ def extreme_of(name: str, limits: Sequence[Expr]) -> Expr:
 def infer(
     scope: Scope, indices: Sequence[Index], first_use: int, pins: Pins | None, patient: bool = True
 ) -> None:
-    """Give the indices the ranges that their uses imply. Unless `patient`, ignore extents yet unknown here."""
+    """Give indices the ranges that their uses imply. Unless `patient`, ignore extents yet unknown here."""
     system = scope.system
     uses = [use for use in system.uses[first_use:] if patient or doubt(use.axis.extent) < system.depth]
     for index in indices:
@@ -171,7 +171,7 @@ def _named(use: Use) -> str:
 
 
 def _widest(scope: Scope, index: Index, use: Use) -> Affine | None:
-    """The end of the widest range from 0 that keeps this subscript in bounds, for all of the other indices."""
+    """The end of the widest range from 0 that keeps this subscript in bounds, whatever the others are."""
     sizes, factor = scope.sizes, use.subscript.coefficient(index.name)
     rest = use.subscript - index.value * factor
     if not factor or use.bare or (use.axis.own and (use.axis.pointwise or use.axis.extent == ZERO)):
@@ -181,9 +181,9 @@ def _widest(scope: Scope, index: Index, use: Use) -> Affine | None:
     if others is None or index.name in others:
         return None
     lowest = sizes.resolve(rest)
-    if not lowest.terms and lowest.constant < 0 and factor > 0 and not (use.guarded or use.axis.overhanging):
-        if not (use.axis.own or use.array in scope.system.unfinished):
-            raise _always_empty(scope, index, f"at 0 it would read {_named(use)} at {lowest.constant}")
+    may_start_early = use.guarded or use.axis.overhanging or use.array in scope.system.unfinished
+    if not lowest.terms and lowest.constant < 0 and factor > 0 and not may_start_early:
+        raise _always_empty(scope, index, f"at 0 it would read {_named(use)} at {lowest.constant}")
     room = -sizes.minimum(highest(-room, others))
     if abs(factor) == 1:
         return room + 1

@@ -12,7 +12,7 @@ from einc.compiler.frontend.clauses import Part, parts_of
 from einc.compiler.frontend.families import Family, as_list
 from einc.compiler.frontend.indices import Index
 from einc.compiler.frontend.ordering import Definition, Group
-from einc.compiler.frontend.outlines import Outline, leaves
+from einc.compiler.frontend.outlines import MOST_PATIENT, Outline, leaves
 from einc.compiler.frontend.scope import Scope
 from einc.compiler.frontend.storage import needed_indices
 from einc.compiler.frontend.values import List, Numeric, Value, number
@@ -32,7 +32,7 @@ def seen_by(scope: Scope, definition: Definition, statement: tree.Statement, def
 class _Knowledge:
     outlines: dict[Definition, list[Sequence[Outline] | None]]
     kept: tuple[Index, ...] = ()
-    patience: int = 2
+    patience: int = MOST_PATIENT
 
 
 @dataclass
@@ -74,7 +74,7 @@ class _Pass:
             self.lets[definition] = define_one(scope, statement)
             return
         family = self.families[definition]
-        parts = parts_of(scope, statement, family.clauses, patient=family.patience == 2)
+        parts = parts_of(scope, statement, family.clauses, patient=family.patience == MOST_PATIENT)
         if not self.group.recursive and any(map(_is_compile_time, parts)):
             family.parts[statement] = parts
         else:
@@ -90,7 +90,7 @@ def _is_compile_time(part: Part) -> bool:
 def settle(scope: Scope, group: Group, defined: Defined, define_one: DefineOne) -> Defined:
     """The values of a group that holds a family."""
     system = scope.system
-    unfinished, tolerant = dict(system.unfinished), system.tolerant
+    unfinished, tolerant = set(system.unfinished), system.tolerant
     system.depth += 1
     try:
         return _settle(scope, group, defined, define_one)
@@ -103,15 +103,15 @@ def _settle(scope: Scope, group: Group, defined: Defined, define_one: DefineOne)
     system = scope.system
     members = [definition for definition in group.definitions if definition.clauses]
     known = _Knowledge({definition: [None] * len(definition.clauses) for definition in members})
-    mark, unfinished, outer_tolerant = system.mark(), dict(system.unfinished), system.tolerant
+    mark, unfinished, outer_tolerant = system.mark(), set(system.unfinished), system.tolerant
     strict = not group.recursive
     for _ in range(12 + 3 * sum(len(definition.statements) for definition in group.definitions)):
         system.rollback(mark)
-        system.unfinished = dict(unfinished)
+        system.unfinished = set(unfinished)
         system.tolerant = outer_tolerant if strict else system.depth
         tolerated = system.tolerated
         families = {
-            each: Family(scope, each.clauses, list(known.outlines[each]), known.kept, known.patience)
+            each: Family(scope, each.clauses, known.outlines[each], known.kept, known.patience)
             for each in members
         }
         attempt = _Pass(scope, group, defined, families)

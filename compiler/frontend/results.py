@@ -29,7 +29,7 @@ from einc.runtime.signature import Signature, Structure
 def is_returnable(value: Value) -> bool:
     if isinstance(value, Tuple):
         return all(isinstance(field, Nothing | Text) or is_returnable(field) for field in value.fields)
-    return isinstance(value, Numeric)
+    return all(map(is_returnable, value.items)) if isinstance(value, List) else isinstance(value, Numeric)
 
 
 class Results:
@@ -87,7 +87,7 @@ class Results:
         return {name: self._observe(named[name], named[name].value, name) for name in signature.observed}
 
     def _observe(self, sighting: Sighting, value: Value, label: str) -> Structure:
-        """An inner value has one leading axis for each index around it, and is zero where it is not reached."""
+        """An inner value has a leading axis for each index around it, and is zero where not reached."""
         if isinstance(value, Tuple):
             return tuple(self._observe(sighting, each, f"{label}.{n}") for n, each in enumerate(value.fields))
         around, span, system = sighting.around, sighting.span, self._scope.system
@@ -96,7 +96,7 @@ class Results:
         array = self._concrete(numeric(self._scope, value, "an observed value", span))
         kept = tuple(flattened(around.binders))
         check_rank(len(kept) + len(array.shape), span)
-        own = tuple(system.index("i", span, length) for length in array.shape)
+        own = tuple(system.index("", span, length) for length in array.shape)
         piece = Piece(own, array.at(tuple(index.value for index in own)), span)
         origin = replace(self._scope.origin(label, span, 0), calls=around.calls)
         name = system.name(label)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from einc.compiler.frontend.indices import Index, Pack
 from einc.compiler.frontend.modules import Namespace, in_library
@@ -25,7 +25,7 @@ class Scope:
     home: Namespace
     names: Names
     float_type: Type
-    around: Surroundings = Surroundings()
+    around: Surroundings = field(default_factory=Surroundings)
     lineage: frozenset[tree.Node] = frozenset()
     argument_sizes: frozenset[str] = frozenset()
 

@@ -1,4 +1,4 @@
-"""Integers that stay the same through a call: their definitions, which are equal, and what is evident of them.
+"""Integers that stay the same through a call: their definitions, which are equal, and their bounds.
 
 Naming `N / 2` or `max(T, 1)` as a size keeps the bounds and subscripts that use it affine.
 """
@@ -71,7 +71,7 @@ class Sizes:
         if isinstance(expr, Op) and expr.name == "mul":
             expr = Op("mul", tuple(sorted(expr.operands, key=_terms)), "i64")
         if expr not in self._by_definition:
-            name = self._fresh_name(label or "size")
+            name = self._fresh_name(label)
             kind: Literal["derived", "data"] = "derived" if self.is_static(expr) else "data"
             natural = self._is_natural(expr)
             self.table[name] = Size(kind, expr, span or self._span, label, len(self.table), natural)

@@ -16,7 +16,7 @@ from einc.runtime.errors import Span
 
 def store(scope: Scope, value: Numeric, label: str, span: Span, required: bool = False) -> Scalar | View:
     system = scope.system
-    indices = tuple(system.index("i", span, length) for length in value.shape)
+    indices = tuple(system.index("", span, length) for length in value.shape)
     piece = Piece(indices, value.at(tuple(each.value for each in indices)), span)
     kept = needed_indices(scope, [piece.body, *value.shape])
     check_rank(len(kept) + len(indices), span)

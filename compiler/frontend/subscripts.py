@@ -57,6 +57,7 @@ def field(scope: Scope, base: Value, position: int, span: Span) -> Value:
         return base.fields[position]
     if isinstance(base, Numeric) and scope.system.tolerate():
         return base
+    scope.system.blame(base, max(position + 1, 2))
     help = f"an array is indexed as `[{position}]`" if isinstance(base, Computed | View) else ""
     raise scope.error("type-mismatch", f"{describe(base)} has no field `.{position}`", span, help=help)
 
@@ -133,8 +134,8 @@ def _surplus(scope: Scope, array: Numeric, subscripts: list[Subscript], label: s
     rank = len(array.shape)
     if not scope.system.tolerate():
         scope.system.blame(array, "axis")
-        has = counted(rank, "axis") if rank else "no axes"
-        message = f"{f'`{label}`' if label else 'this'} has {has}, but is given {counted(len(subscripts), 'subscript')}"
+        name, has = f"`{label}`" if label else "this", counted(rank, "axis") if rank else "no axes"
+        message = f"{name} has {has}, but is given {counted(len(subscripts), 'subscript')}"
         raise scope.error("shape-mismatch", message, span)
     for subscript in subscripts[rank:]:
         _note_use(scope, subscript, Axis(provisional_length(scope)), "", label)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 from einc.compiler.frontend.indices import Index, Pack
 from einc.compiler.frontend.ordering import Order
@@ -10,10 +10,13 @@ from einc.compiler.frontend.sizes import ZERO, Sizes
 from einc.compiler.frontend.values import Axis, Numeric, Value
 from einc.compiler.ir.equations import Batch, Input, Origin
 from einc.compiler.ir.expressions import Affine, Check, Expr
-from einc.compiler.ir.traversal import reads, variables
+from einc.compiler.ir.traversal import fresh_name, reads, variables
 from einc.grammar import tree
 from einc.runtime.errors import Diagnostic, Span
 from einc.runtime.signature import DType
+
+# What a value would have to be to fit: an integer, of higher rank, or a tuple of so many fields.
+Lack: TypeAlias = Literal["integer", "axis"] | int
 
 
 @dataclass(frozen=True)
@@ -99,35 +102,39 @@ class System:
         self.loose_inputs: dict[str, Value] = {}
         self.orders: dict[tuple[tree.Statement, ...], Order] = {}
         self.sizes = Sizes(self._size_name, self.indices, span)
-        # The families whose clauses are being elaborated, each with the number of its clauses.
-        self.unfinished: dict[str, int] = {}
+        # The families whose clauses are being elaborated.
+        self.unfinished: set[str] = set()
         # How deep families are nested here, and the depth of the innermost that tolerates provisional values.
         self.depth = 0
         self.tolerant = 0
         self.tolerated = 0
         self.steps = 0
+        self.visited: set[tree.Expression] = set()
         self.nesting = 0
         # Inputs of which another type or rank might have avoided an error, likeliest last.
-        self.suspects: list[tuple[str, Literal["integer", "axis"]]] = []
+        self.suspects: list[tuple[str, Lack]] = []
         self._reserved = reserved
         self._names: dict[str, str] = {}
+        self._size_names: set[str] = set()
         self._suffixes: dict[str, int] = {}
 
     def name(self, label: str, outermost: bool = False) -> str:
         """A new name for an array. The kernel's own definitions keep theirs."""
         stem = label.replace(".", "_") or "value"
         name = stem
-        while name in self._names or name in self.sizes.table or (name in self._reserved and not outermost):
+        while name in self._names or name in self._size_names or (name in self._reserved and not outermost):
             self._suffixes[stem] = self._suffixes.get(stem, 1) + 1
             name, outermost = f"{stem}_{self._suffixes[stem]}", False
         self._names[name] = stem
         return name
 
     def _size_name(self, label: str) -> str:
-        # Sizes outlive a rollback, so their names stay apart from those that it hands out again.
-        number = len(self.sizes.table)
-        while (name := f"{label}_s{number}") in self._names or name in self._reserved:
-            number += 1
+        """Sizes outlive a rollback, and so do their names."""
+        stem = label.replace(".", "_") or f"size{len(self._size_names) + 1}"
+        name = fresh_name(
+            stem, lambda name: name in self._names or name in self._size_names or name in self._reserved
+        )
+        self._size_names.add(name)
         return name
 
     def index(self, label: str, span: Span, stop: Affine | None = None) -> Index:
@@ -140,10 +147,12 @@ class System:
         self.tolerated += bool(self.tolerant)
         return bool(self.tolerant)
 
-    def blame(self, value: Value, lacks: Literal["integer", "axis"]) -> None:
+    def blame(self, value: Value, lacks: Lack) -> None:
         if isinstance(value, Numeric):
             sources = list(self.sources(value.at((ZERO,) * len(value.shape))))
-            self.suspects += [(name, lacks) for name in reversed(sources) if name in self.inputs]
+            self.suspects += [
+                (self.inputs[name].origin.name, lacks) for name in reversed(sources) if name in self.inputs
+            ]
 
     def mark(self) -> tuple[int, ...]:
         return tuple(map(len, self._records()))

@@ -30,7 +30,7 @@ BOOL = Type("bool")
 
 @dataclass(frozen=True)
 class Scalar:
-    """`index` names the index that this is, untouched. `quotient` is an integer division that went into it."""
+    """`index` names the index that this is, untouched. `quotient` is an integer `/` that went into it."""
 
     expr: Expr
     weak: bool = False
