@@ -47,7 +47,7 @@ def package_files(file: Path) -> dict[str, bytes]:
     for declaration in unit.declarations.values():
         for title, signature, artifact in _compilations(unit, declaration):
             entries[prebuilt_key(stamp, signature, exact=False)] = Entry.of(artifact)
-            texts[f"{GENERATED}/{title}.txt"] = artifact.source
+            texts[f"{GENERATED}/{title}.py"] = artifact.source
             manifests[declaration.name].append(artifact.manifest)
             for warning in artifact.manifest.warnings:
                 warnings.warn(EincWarning(warning), stacklevel=2)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 import einc
-from einc.runtime.errors import EincError, EincWarning
+from einc.runtime.errors import Diagnostic, EincError, EincWarning, error
 
 if TYPE_CHECKING:
     from einc.kernels import Kernel
@@ -151,12 +151,14 @@ def _kernel_and_arguments(file: Path, words: list[str]) -> tuple["Kernel", dict[
 def _chosen_kernel(file: Path, name: str | None) -> "Kernel":
     """The kernel of that name; failing a name, `main` or the only one."""
     kernels: dict[str, Kernel] = vars(einc.load(file))
+    if not kernels:
+        raise error(Diagnostic("unknown-name", f"`{file}` has no `pub fn` and no top-level statements"))
     if (name or "main") in kernels:
         return kernels[name or "main"]
     if name is None and len(set(kernels.values())) == 1:
         return next(iter(kernels.values()))
     problem = f"`{file}` has no kernel `{name}`" if name else f"name a kernel of `{file}`"
-    raise typer.BadParameter(f"{problem}; it has {', '.join(kernels) or 'none'}")
+    raise typer.BadParameter(f"{problem}; it has {', '.join(kernels)}")
 
 
 @contextmanager

@@ -8,7 +8,6 @@ import sys
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
 from traceback import walk_stack
@@ -54,6 +53,7 @@ class Unit:
         # The same file, named so that it can be found from any working directory.
         self.anchored_source = Source(source.text, source.path and os.path.abspath(source.path))
         self.declarations = prebuilt.declarations if prebuilt else self.module.declarations
+        self.stamp = prebuilt.stamp if prebuilt else digest(self.module.sources)
 
     def __reduce__(self) -> tuple[object, ...]:
         return Unit, (self.anchored_source, self._prebuilt)
@@ -76,10 +76,6 @@ class Unit:
                 if key not in self._executables:
                     self._executables[key] = self._link(signature, exact)
         return self._executables[key]
-
-    @cached_property
-    def stamp(self) -> str:
-        return self._prebuilt.stamp if self._prebuilt else digest(self.module.sources)
 
     def artifact(self, signature: Signature, exact: bool) -> Artifact:
         if self._prebuilt:

@@ -89,7 +89,7 @@ def test_a_package_holds_stubs_and_readable_source(package):
     assert [argument.arg for argument in leaky.args.args] == ["self", "x", "keep", "start"]
     assert ast.unparse(leaky.returns) == "_npt.NDArray[_np.floating]"
     assert ast.get_docstring(leaky) == einc.load(package).leaky.__doc__ == 'Leaky "sum" \\ with """quotes""".'
-    assert (package / "_generated/leaky.f64.txt").read_text() == einc.load(package).leaky.source([1.0])
+    assert (package / "_generated/leaky.f64.py").read_text() == einc.load(package).leaky.source([1.0])
 
 
 def test_what_was_not_built_compiles_from_the_sources(package):

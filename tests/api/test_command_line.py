@@ -19,6 +19,7 @@ FILES = {
         "pub fn b(x: [float; T]) { nope }\n"
         "pub fn c(f, x: float) { f(x) }\n"
     ),
+    "empty.ein": "",
     "hole.ein": "let y[0] = 1.0\nlet y[2] = 2.0\nlet z = y[1]\n",
 }
 
@@ -85,6 +86,7 @@ def test_run_shows_warnings_as_diagnostics():
         ("run model.ein x=text.npy T=3", 1, "not saved by NumPy"),
         ("run model.ein x=all.npz:nope T=3", 1, "all.npz:signal"),
         ("run model.ein x=[1.0] T=1 -o absent/out.npz", 1, "cannot write"),
+        ("run empty.ein", 1, "no `pub fn`"),
         ("build model.ein --target cuda", 1, "error[unsupported]"),
         ("run model.ein x=[1, T=3", 2, "not a JSON list"),
         ("run model.ein T=3 x", 2, "name=value"),

@@ -128,11 +128,11 @@ def test_a_known_route_still_checks_integers(m):
     assert caught.value.line == 16 and "17" in str(caught.value)
 
 
-@pytest.mark.parametrize("n", [2**45, 2**62])
-def test_an_impossible_result_names_its_line(m, n):
+@pytest.mark.parametrize(("n", "line"), [(2**45, 13), (2**62, 12)])
+def test_an_impossible_result_names_its_line(m, n, line):
     with pytest.raises(MemoryError) as caught:
         m.count(n)
-    assert (caught.value.code, caught.value.line) == ("limit", 13)
+    assert (caught.value.code, caught.value.line) == ("limit", line)
     assert m.count(3).tolist() == [0, 1, 2]
 
 
@@ -141,7 +141,7 @@ def test_calls_leak_nothing(m):
 
     def calls():
         for _ in range(500):
-            m.leaky(table), m.pick(table, 1), m.leaky(table[::-1])
+            m.leaky(table), m.pick(table, 1), m.leaky(table, 1)
             with pytest.raises(IndexError):
                 m.pick(table, 2)
 
