@@ -1,0 +1,7 @@
+"""Generated programs, run by the evaluator and by compiled code, which must agree.
+
+draft, terms, definitions, generator    write a `case.Case`
+compare                                 runs it every way, and names the first disagreement
+shrink                                  cuts a failing case down
+__main__                                does this for many programs: `python -m tests.differential --help`
+"""

@@ -1,0 +1,439 @@
+"""Families and recurrences, as lines of source. Each is legal at every size by the way it is made."""
+
+from dataclasses import dataclass, replace
+
+from tests.differential.draft import LAG, Array, Scope, Sort, State, shifted, subscripted
+from tests.differential.terms import Terms
+
+_SORTS = {Sort.REAL: 6, Sort.GRID: 2, Sort.INTEGER: 3, Sort.BOOLEAN: 1}
+_DECLARED = {Sort.REAL: "f64", Sort.GRID: "f64", Sort.INTEGER: "i64", Sort.BOOLEAN: "bool"}
+_FAR_STEP = 10**12
+_LAST_MOVING_STEP = 9
+
+
+@dataclass(frozen=True)
+class Clock:
+    """A time axis. Reads go up to `reach` steps back, and `start` says what the first steps then find.
+
+    That is cells `before` the array, its own `first` cells, an earlier clause as `background`, or a `guard`.
+    """
+
+    axis: str
+    backwards: bool
+    reach: str
+    start: str
+
+    def steps(self, t):
+        skips = self.start in ("first", "background")
+        if self.backwards:
+            return f"{t} in rev(0..{self.axis}{f' - {self.reach}' * skips})"
+        return f"{t} in {self.reach if skips else 0}..{self.axis}"
+
+    def base(self, t):
+        """The slot of the base clause."""
+        n, reach = self.axis, self.reach
+        match self.start, self.backwards:
+            case "background", _:
+                return f"{t} in 0..{n}"
+            case "before", False:
+                return "-1" if reach == "1" else f"{t} in -{reach}..0"
+            case "before", True:
+                return f"({n})" if reach == "1" else f"{t} in {n}..{n} + {reach}"
+            case "first", False:
+                return "0" if reach == "1" else f"{t} in 0..{reach}"
+        return f"{n} - 1" if reach == "1" else f"{t} in {n} - {reach}..{n}"
+
+    def back(self, t, distance):
+        """The subscript that many steps earlier, and the guards that it needs."""
+        subscript = f"{t} {'+' if self.backwards else '-'} {distance}"
+        guard = f"{subscript} < {self.axis}" if self.backwards else f"{t} >= {distance}"
+        return subscript, [guard] * (self.start == "guard")
+
+    def earlier(self, t):
+        return f"{t} + 1..{self.axis}" if self.backwards else f"0..{t}"
+
+    @property
+    def tight(self):
+        return (self.start, self.backwards) not in (("before", True), ("first", False))
+
+
+class Definitions:
+    def __init__(self, draft):
+        self.draft = draft
+        self.terms = Terms(draft)
+
+    def add(self):
+        kinds = {
+            self.recurrence: 12,
+            self.elementwise: 4,
+            self.table: 4,
+            self.folded: 2,
+            self.vector_cell: 2,
+            self.stopping: 2,
+            self.any_rank: 1,
+            self.whole_arrays: 1,
+        }
+        self.draft.weighted(kinds)()
+
+    def _scope(self, axes, **fields):
+        return Scope(depth=self.draft.pick([1, 2, 2, 3]), **fields).over_new(axes)
+
+    def _line(self, name, slots, body, declared=""):
+        keyword = "" if slots and not declared and self.draft.chance(0.1) else "let "
+        return f"{keyword}{subscripted(name, slots)}{declared} = {body};"
+
+    def _clause(self, name, scope, body, slots=None, declared=""):
+        """A clause over the scope's indices, but for the axes whose slots are given."""
+        written = [(slots or {}).get(n) or self.draft.slot(index) for n, index in enumerate(scope.indices)]
+        self.draft.lines.append(self._line(name, written, body, declared))
+
+    def _edge(self, array, slots, depth=1):
+        """A clause that reads no state and uses no index of the axes in `slots`."""
+        scope = Scope(depth=depth).over_new(array.axes)
+        inner = scope.without(*(scope.indices[n] for n in slots))
+        written = {n: slot(scope.indices[n].name) for n, slot in slots.items()}
+        self._clause(array.name, scope, self.terms.term(array.sort, inner), written)
+
+    def _filter(self, scope):
+        return f" where {self.terms.condition(scope.aside())}"
+
+    def _part(self, scope):
+        """Slots for part of a scope: its interior, a triangle or a band. Each leaves cells out."""
+        *outer, last = scope.indices
+        j, n = last.name, last.axis
+        parts = [f"1..{n}", f"0..{n} - 1", f"1..{n} - 1"]
+        for i in [index.name for index in outer if index.axis == n]:
+            parts += [f"0..={i}", f"{i}..{n}", f"0..{i}", f"max(0, {i} - 1)..min({n}, {i} + 2)"]
+        return {len(outer): f"{j} in {self.draft.pick(parts)}"}
+
+    def elementwise(self):
+        draft, terms = self.draft, self.terms
+        axes = tuple(draft.pick(draft.axes) for _ in range(draft.pick([0, 1, 1, 2, 2, 3])))
+        array = Array(draft.name("y"), axes, draft.weighted(_SORTS))
+        scope = self._scope(axes)
+        way = draft.weighted({"plain": 4, "terms": 1, "overlap": 3 * bool(axes), "holes": 2 * bool(axes)})
+        if way == "terms":
+            self._clause(array.name, scope, terms.reduction(array.sort, scope, filtered=True))
+        elif way == "holes":
+            body = terms.term(array.sort, scope) + (self._filter(scope) if draft.chance(0.3) else "")
+            self._clause(array.name, scope, body, self._part(scope), self._declared(array))
+        else:
+            self._clause(array.name, scope, terms.term(array.sort, scope))
+        if way == "overlap":
+            scope = self._scope(axes)
+            body = terms.operation(array.sort, scope)
+            if draft.chance(0.4):
+                self._clause(array.name, scope, body + self._filter(scope))
+            else:
+                self._clause(array.name, scope, body, self._part(scope))
+        draft.define(array)
+
+    def _declared(self, array):
+        return f": [{_DECLARED[array.sort]}; {', '.join(array.axes)}]"
+
+    def _clock(self, axis, reaches, starts):
+        return Clock(axis, self.draft.chance(0.25), self.draft.pick(reaches), self.draft.weighted(starts))
+
+    def recurrence(self):
+        """Up to three families that step together, each with time at an axis of its own."""
+        draft = self.draft
+        time, *others = draft.some(draft.axes, draft.pick([1, 2, 2, 2, 3, 3]))
+        starts = {"before": 5, "first": 3, "background": 2, "guard": 1}
+        clock = self._clock(time, ["1"] * 6 + ["2", "2"] + [LAG], starts)
+        sort, members = draft.weighted(_SORTS), []
+        for _ in range(draft.pick([1, 1, 1, 2, 2, 3])):
+            axes = [axis for axis in others if draft.chance(0.9)]
+            position = 0 if draft.chance(0.5) else draft.pick(range(len(axes) + 1))
+            axes.insert(position, time)
+            sort = draft.weighted(_SORTS) if draft.chance(0.15) else sort
+            members.append(Array(draft.name("h"), tuple(axes), sort, tight=clock.tight, time=position))
+        for n in draft.some(range(len(members)), len(members)):
+            self._member(clock, members[n], members, members[:n])
+        for member in members:
+            draft.define(member)
+
+    def _member(self, clock, member, members, ready):
+        draft, terms = self.draft, self.terms
+        if clock.start == "background":
+            scope = Scope(depth=1).over_new(member.axes)
+            self._clause(member.name, scope, terms.term(member.sort, scope))
+        elif clock.start != "guard":
+            self._edge(member, {member.time: clock.base}, draft.pick([0, 0, 1]))
+        scope = self._scope(member.axes, damped=True)
+        now = scope.indices[member.time]
+        for index in scope.indices:
+            if clock.start == "background" and index is not now and draft.chance(0.6):
+                index.before, index.after = draft.pick([(1, 1), (1, 1), (1, 0), (0, 2)])
+        states = [
+            State(each.sort, lambda at, each=each: self._past(clock, each, now, at)) for each in members
+        ]
+        states += [
+            State(each.sort, lambda at, each=each: terms.read(each, at.without(now), {each.time: now.name}))
+            for each in ready
+        ]
+        scope = scope.carrying(*states)
+        body = terms.operation(member.sort, scope) + (self._filter(scope) if draft.chance(0.06) else "")
+        declared = self._declared(member) if not clock.tight and draft.chance(0.3) else ""
+        steps = {member.time: clock.steps(now.name)}
+        self._clause(member.name, scope, body, steps, declared)
+        if scope.indices[-1] is not now and clock.start != "background" and draft.chance(0.15):
+            self._clause(member.name, scope, terms.operation(member.sort, scope), steps | self._part(scope))
+
+    def _past(self, clock, member, now, scope):
+        """A read of earlier steps."""
+        draft, terms, t = self.draft, self.terms, now.name
+        has_room = len(scope.indices) < 4 and member.sort != Sort.BOOLEAN
+        far = clock.reach != "1"
+        way = draft.weighted(
+            {"last": 14, "reach": 14 * far, "data": 2 * far, "window": 4 * far * has_room, "all": has_room}
+        )
+        if way in ("last", "reach", "data"):
+            distance = "1" if way == "last" else clock.reach
+            if way == "data":
+                distance = f"(1 + mod({terms.input_read(Sort.INTEGER, Scope((now,)))}, {clock.reach}))"
+            subscript, guards = clock.back(t, distance)
+            return terms.read(member, scope.without(now), {member.time: subscript}, guards)
+        k = scope.new_index(clock.reach if way == "window" else clock.axis)
+        inner = replace(scope.over(k), depth=-1)
+        draft.work[tuple(index.axis for index in inner.indices)] += 1
+        subscript, guards = clock.back(t, f"({k.name} + 1)") if way == "window" else (k.name, [])
+        span = f"{k.name} in {f'0..{clock.reach}' if way == 'window' else clock.earlier(t)}"
+        cell = terms.read(member, inner, {member.time: subscript}, guards)
+        if member.sort == Sort.GRID:
+            return f"max(max[{span}]({cell}), -4.0)"
+        total = f"sum[{span}]({terms.input_read(member.sort, Scope((k,)))} * {cell})"
+        return f"({total} / {k.axis})" if member.sort == Sort.REAL else total
+
+    def table(self):
+        """Families that step along two axes, as an alignment does, perhaps only in a band or a triangle."""
+        draft = self.draft
+        row, column = draft.pick(draft.axes), draft.pick(draft.axes)
+        clocks = [self._clock(axis, ["1"], {"before": 5, "guard": 1}) for axis in (row, column)]
+        batch = draft.some([axis for axis in draft.axes if axis not in (row, column)], draft.pick([0, 1]))
+        first = draft.pick([0, len(batch)])
+        axes = (*batch[:first], row, column, *batch[first:])
+        sort, tight = draft.weighted(_SORTS), all(clock.tight for clock in clocks)
+        members = [
+            Array(draft.name("d"), axes, sort, tight=tight, time=first) for _ in range(draft.pick([1, 1, 2]))
+        ]
+        for n, member in enumerate(members):
+            self._table_member(clocks, member, members, members[:n])
+        for member in members:
+            draft.define(member)
+
+    def _table_member(self, clocks, member, members, ready):
+        draft, terms, first = self.draft, self.terms, member.time
+
+        def with_edge(clock):
+            edge = int(clock.start == "before")
+            ends = (0, shifted(clock.axis, edge)) if clock.backwards else (-edge, clock.axis)
+            return lambda t: f"{t} in {ends[0]}..{ends[1]}"
+
+        rows, columns = clocks
+        is_part = draft.chance(0.25)
+        if is_part:
+            self._edge(member, {first: with_edge(rows), first + 1: with_edge(columns)}, 0)
+        if not is_part and rows.start == "before":
+            self._edge(member, {first: rows.base, first + 1: with_edge(columns)}, 0)
+        if not is_part and columns.start == "before":
+            self._edge(member, {first + 1: columns.base}, draft.pick([0, 1]))
+        scope = self._scope(member.axes, damped=True)
+        i, j = (index.name for index in scope.indices[first : first + 2])
+
+        def neighbour(at, each):
+            (above, in_rows), (left, in_columns) = rows.back(i, "1"), columns.back(j, "1")
+            ahead = (
+                (f"{j} - 1", f"{j} > 0") if columns.backwards else (f"{j} + 1", f"{j} + 1 < {columns.axis}")
+            )
+            cells = [(above, j, in_rows), (i, left, in_columns), (above, left, in_rows + in_columns)] * 3
+            cells += [(above, ahead[0], [*in_rows, ahead[1]])] + [(i, j, [])] * 6 * (each in ready)
+            down, across, guards = draft.pick(cells)
+            return terms.read(each, at, {first: down, first + 1: across}, guards)
+
+        scope = scope.carrying(
+            *(State(each.sort, lambda at, each=each: neighbour(at, each)) for each in members)
+        )
+        parts = [terms.term(member.sort, scope.deeper()) for _ in range(draft.pick([2, 3]))]
+        if member.sort == Sort.BOOLEAN:
+            body = f"({parts[0]} != {parts[1]})"
+        else:
+            body = (
+                f"{draft.pick(['min', 'max'])}({', '.join(parts)}) + {terms.leaf(member.sort, scope.aside())}"
+            )
+        slots = {first: rows.steps(i), first + 1: columns.steps(j)}
+        if is_part:
+            n = columns.axis
+            span = draft.pick([f"max(0, {i} - 2)..min({n}, {i} + 3)", f"{i}..{n}", f"0..min({n}, {i} + 1)"])
+            slots[first + 1] = f"{j} in rev({span})" if columns.backwards else f"{j} in {span}"
+        self._clause(member.name, scope, body, slots)
+
+    def folded(self):
+        """A state of two fields, stepped by a lambda that a general `scan` calls."""
+        draft, terms = self.draft, self.terms
+        scan, name, axis = draft.name("scan"), draft.name("s"), draft.pick(draft.axes)
+        clauses = "let s[-1] = start; let s[t in 0..steps] = cell(s[t - 1], t)"
+        draft.functions.append(f"fn {scan}(cell, start, steps) {{ {clauses}; s }}")
+        outer = Scope(depth=1).over_new(draft.some([a for a in draft.axes if a != axis], draft.pick([0, 1])))
+        sorts = [draft.weighted(_SORTS) for _ in range(2)]
+        start = ", ".join(terms.term(sort, outer) for sort in sorts)
+        t = outer.new_index(axis)
+        states = [State(sort, lambda _, n=n: f"pair.{n}") for n, sort in enumerate(sorts)]
+        inner = replace(outer.over(t).carrying(*states), damped=True, depth=draft.pick([1, 2]))
+        step = ", ".join(terms.operation(sort, inner) for sort in sorts)
+        slots = [index.ranged() for index in outer.indices]
+        draft.lines.append(self._line(name, slots, f"{scan}(|pair, {t.name}| ({step}), ({start}), {axis})"))
+        axes = tuple(index.axis for index in inner.indices)
+        for n, sort in enumerate(sorts):
+            draft.lines.append(f"let {name}_{n} = {name}.{n};")
+            draft.define(Array(f"{name}_{n}", axes, sort, time=len(axes) - 1))
+
+    def vector_cell(self):
+        """A state that is a vector, stepped by a block with families of its own."""
+        draft, terms = self.draft, self.terms
+        time, *batch = draft.some(draft.axes, draft.pick([1, 2]))
+        width, sort = draft.pick(draft.axes), draft.weighted(_SORTS)
+        member = Array(draft.name("h"), (time, *batch, width), sort, time=0)
+        self._edge(member, {0: lambda _: "-1"}, 0)
+        outer = Scope(depth=draft.pick([1, 2]), damped=True).over_new(member.axes[:-1])
+        now, *rest = [index.name for index in outer.indices]
+        vectors = [Array(draft.name("z"), (width,), sort)]
+        statements = [f"let {vectors[0].name} = {subscripted(member.name, [f'{now} - 1', *rest])}"]
+        for _ in range(draft.pick([1, 2])):
+            j = outer.new_index(width)
+            states = [State(sort, lambda at, each=each: terms.read(each, at)) for each in vectors]
+            body = terms.term(sort, outer.over(j).carrying(*states))
+            vectors.append(Array(draft.name("z"), (width,), sort))
+            statements.append(f"let {vectors[-1].name}[{j.ranged()}] = {body}")
+        block = f"{{ {'; '.join(statements)}; {vectors[-1].name} }}"
+        draft.lines.append(self._line(member.name, [index.ranged() for index in outer.indices], block))
+        draft.define(member)
+
+    def stopping(self):
+        """A recurrence with `until`. Its condition stays true once it holds, so a plain `if` can stand in."""
+        draft, terms = self.draft, self.terms
+        is_far, sort, name = (
+            draft.chance(0.5),
+            draft.pick([Sort.REAL, Sort.GRID, Sort.INTEGER]),
+            draft.name("h"),
+        )
+        time, *others = draft.some(draft.axes, draft.pick([1, 2, 2, 3]))
+        member = Array(name, (time, *others), sort)
+        self._edge(member, {0: lambda _: "0"})
+        outer = self._scope(member.axes, damped=True)
+        now, *rest = outer.indices
+        t, here = now.name, [index.name for index in rest]
+        joint = bool(rest) and draft.chance(0.4)
+
+        def previous(at):
+            fixed = dict(enumerate([f"{t} - 1", *(here[:-1] if joint else here)]))
+            return terms.read(member, at.without(now), fixed)
+
+        scope = outer.carrying(State(sort, previous))
+        body = terms.operation(sort, scope.without(now) if is_far else scope)
+        test = {Sort.REAL: "abs({}) < 0.3137", Sort.GRID: "{} >= 0.5", Sort.INTEGER: "mod({}, 5) == 0"}[sort]
+        over = draft.pick(["all", "any"])
+
+        def stops(step):
+            met = test.format(subscripted(name, [step, *here[:-1], "e"] if joint else [step, *here]))
+            met = f"{over}[e in 0..{others[-1]}]({met})" if joint else met
+            return f"{met} || {step} >= {_LAST_MOVING_STEP}" if is_far else met
+
+        ranges = [index.ranged() for index in rest]
+        end, near_end = (_FAR_STEP, _LAST_MOVING_STEP + 2) if is_far else (time, time)
+        kept = subscripted(name, [f"{t} - 1", *here])
+        self._respelled(
+            f"let {subscripted(name, [f'{t} in 1..{end}', *ranges])} = {body} until {stops(t)};",
+            f"let {subscripted(name, [f'{t} in 1..{near_end}', *ranges])} = "
+            f"if {stops(f'{t} - 1')} {{ {kept} }} else {{ {body} }};",
+        )
+        if is_far:
+            self._respelled(
+                f"let {name}_end = {name}[{end - 1}];", f"let {name}_end = {name}[{near_end - 1}];"
+            )
+            draft.work[(str(10 * _LAST_MOVING_STEP), *others)] += 4
+            draft.define(Array(f"{name}_end", tuple(others), sort))
+        else:
+            draft.define(replace(member, tight=False, time=0))
+
+    def _respelled(self, line, without_until):
+        self.draft.lines.append(line)
+        self.draft.respelled[line] = without_until
+
+    def _operand(self):
+        """A float array of exactly the extent that its axes say."""
+        draft = self.draft
+        known = [
+            a for a in draft.arrays if a.sort == Sort.REAL and a.tight and a.axes and a.axes[-1] in draft.axes
+        ]
+        if known and draft.chance(0.7):
+            array = draft.pick(known)
+        else:
+            array = draft.new_input(Sort.REAL, draft.some(draft.axes, draft.pick([1, 2, 3])))
+        draft.note_read(array)
+        draft.work[array.axes] += 4
+        return array
+
+    def any_rank(self):
+        """A function that runs along the first or last axis of an array of any rank."""
+        draft, array = self.draft, self._operand()
+        function, name, last = draft.name("along"), draft.name("y"), draft.chance(0.5)
+        at = "..rest, {}" if last else "{}, ..rest"
+        previous = State(Sort.REAL, lambda _: f"s[{at.format('t - 1')}]")
+        step = self.terms.operation(Sort.REAL, Scope(depth=1, closed=True).carrying(previous))
+        draft.functions.append(
+            f"fn {function}(x: [{_DECLARED[Sort.REAL]}; {at.format('L')}]) {{ let s[{at.format(-1)}] = 0.0; "
+            f"let s[{at.format('t in 0..L')}] = {step} + 0.25 * x[{at.format('t')}]; s }}"
+        )
+        draft.lines.append(f"let {name} = {function}({array.name});")
+        draft.define(Array(name, array.axes, Sort.REAL, time=len(array.axes) - 1 if last else 0))
+
+    def whole_arrays(self):
+        draft, array = self.draft, self._operand()
+        name = draft.name("y")
+        forms = ["tanh({0}) * {0}", "0.5 * {0} + 1", "max({0}, 0) - sin({0})", "{0} / (1 + {0} * {0})"]
+        draft.lines.append(f"let {name} = {draft.pick(forms).format(array.name)};")
+        draft.define(Array(name, array.axes, Sort.REAL))
+
+    def observation(self, array):
+        """An expression that shows the array, or the part of it that a caller might want."""
+        draft, terms = self.draft, self.terms
+        ways = {
+            "whole": 5,
+            "last": 5,
+            "near the end": 2,
+            "fixed": 1,
+            "reversed": 1,
+            "reduced": 2,
+            "relative": 1,
+        }
+        way = draft.weighted(ways) if array.axes else "whole"
+        if way == "whole":
+            return array.name
+        position = draft.pick(range(len(array.axes))) if array.time is None else array.time
+        scope = Scope().over_new(array.axes)
+        t, n = scope.indices[position].name, array.axes[position]
+        slots = [index.ranged() for index in scope.indices]
+        draft.work[array.axes] += 1
+
+        def at(step):
+            return subscripted(
+                array.name, [step if index.name == t else index.name for index in scope.indices]
+            )
+
+        if way == "reversed":
+            body = at(f"{n} - 1 - {t}")
+        elif way == "relative":
+            body = f"{at(t)} {'!=' if array.sort == Sort.BOOLEAN else '-'} {at(f'{n} - 1')}"
+        elif way == "reduced":
+            reducers = {Sort.REAL: ["sum", "max", "logsumexp"], Sort.BOOLEAN: ["any", "all"]}
+            reducer = draft.pick(reducers.get(array.sort, ["sum", "min", "max", "argmax"]))
+            body = f"{reducer}[{slots.pop(position)}]({at(t)})"
+        else:
+            steps = {"last": 1, "near the end": draft.pick([2, 3]), "fixed": draft.pick([1, 2, 3])}[way]
+            body = at(str(steps - 1) if way == "fixed" else f"{n} - {steps}")
+            if draft.chance(0.4 if way == "last" else 0.7):
+                body = f"if {n} >= {steps} {{ {body} }} else {{ {terms.literal(array.sort)} }}"
+            del slots[position]
+        name = draft.name("out")
+        draft.lines.append(self._line(name, slots, body))
+        return name

@@ -1,0 +1,68 @@
+"""Whole cases: a program, the sizes to run it at, and the ways to compile it."""
+
+import math
+import re
+
+from hypothesis import strategies
+
+from tests.differential.case import Build, Case, Parameter, Run, length
+from tests.differential.definitions import Definitions
+from tests.differential.draft import LAG, Draft
+
+WIDTHS = (64, 32, 16, 0)
+_SMALL = (2, 3, 3, 4, 5)
+_AROUND_VECTORS_AND_TILES = (7, 8, 9, 15, 16, 17, 17, 31, 32, 33, 33, 63, 64, 65)
+# Leaves of expressions that one run may evaluate: a fraction of a second.
+_WORK_LIMIT = 6000
+
+
+@strategies.composite
+def cases(draw):
+    return generate(draw(strategies.randoms(use_true_random=False)))
+
+
+def generate(random):
+    draft = Draft(random)
+    definitions = Definitions(draft)
+    for _ in range(draft.pick([1, 1, 1, 2, 2, 3])):
+        definitions.add()
+    families = [array for array in draft.arrays if not array.is_input]
+    shown = draft.some(draft.unread[:-1], 1) + draft.unread[-1:] + draft.some(families, draft.chance(0.2))
+    results = [definitions.observation(array) for array in shown]
+    draft.lines.append(results[0] if len(results) == 1 else f"({', '.join(results)})")
+    observed = [array.name for array in draft.some(families, draft.chance(0.1))]
+    text = " ".join([*draft.lines, *map(str, draft.parameters)])
+    names = [name for name in (*draft.axes, LAG) if not name.isdigit() and re.search(rf"\b{name}\b", text)]
+    bound = {axis for parameter in draft.parameters for axis in parameter.axes}
+    passed = [Parameter(name, "int", (), "size") for name in names if name not in bound or draft.chance(0.1)]
+    has_floats = any(parameter.type == "float" and parameter.axes for parameter in draft.parameters)
+    return Case(
+        functions=tuple(draft.functions),
+        parameters=(*draft.parameters, *passed),
+        lines=tuple(draft.lines),
+        respelled=draft.respelled,
+        float_type="f32" if has_floats and draft.chance(0.6) else "f64",
+        observed=tuple(observed),
+        runs=tuple(_run(draft, names, long_axes) for long_axes in (0, 1, 1, 2)),
+        builds=(Build(draft.pick(WIDTHS), draft.chance(0.4), draft.pick([None, 0, 1, 2])),),
+    )
+
+
+def _run(draft, names, long_axes):
+    """Sizes with that many long axes. With none, they are mostly 0 and 1."""
+    sizes = {name: draft.pick(_SMALL if long_axes else (0, 1, 1, 2, 3)) for name in names}
+    long = draft.some([name for name in names if name != LAG], long_axes)
+    sizes |= {name: draft.pick(_AROUND_VECTORS_AND_TILES) for name in long}
+    sizes |= {LAG: max(sizes[LAG], 1)} if LAG in sizes else {}
+    while _work(draft, sizes) > _WORK_LIMIT:
+        short = [name for name in sizes if name not in long and sizes[name] > 2]
+        name = max(short or sizes, key=sizes.get, default=None)
+        if name is None or sizes[name] <= 2:
+            break
+        sizes[name] = sizes[name] // 2 + 1
+    return Run(sizes, draft.random.randrange(1000), rough=draft.chance(0.12))
+
+
+def _work(draft, sizes):
+    known = dict.fromkeys(draft.axes, 1) | sizes
+    return sum(count * math.prod(length(axis, known) for axis in nest) for nest, count in draft.work.items())

@@ -1,0 +1,26 @@
+"""A seeded sample of generated programs. `python -m tests.differential` runs many more."""
+
+from dataclasses import replace
+from random import Random
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+
+from tests.differential.case import Build
+from tests.differential.compare import check_analysis, check_compiled
+from tests.differential.generator import WIDTHS, cases, generate
+
+BUILDS = [
+    Build(width, exact, choice) for choice in (None, 0, 1, 2) for exact in (False, True) for width in WIDTHS
+]
+
+
+@settings(max_examples=40, derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
+@given(cases())
+def test_the_analysis_keeps_the_meaning(case):
+    check_analysis(case)
+
+
+@pytest.mark.parametrize("seed", range(2 * len(BUILDS)))
+def test_compiled_code_agrees_with_the_evaluator(seed):
+    check_compiled(replace(generate(Random(seed)), builds=(BUILDS[seed % len(BUILDS)],)))
