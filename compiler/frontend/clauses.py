@@ -13,13 +13,17 @@ from einc.compiler.frontend.scope import Scope
 from einc.compiler.frontend.values import List, Numeric, Tuple, Value, is_integer
 from einc.compiler.ir import build
 from einc.compiler.ir.expressions import TRUE, Expr
+from einc.compiler.ir.traversal import free_indices
 from einc.grammar import tree
 from einc.runtime.errors import Diagnostic
 
 
 @dataclass(frozen=True)
 class Part:
-    """A clause, or one step of a clause that is unrolled. `scope` is that of its body."""
+    """A clause, or one step of a clause that is unrolled. `scope` is that of its body.
+
+    `stepping` names the indices with which it reads its recurrence at an offset.
+    """
 
     clause: tree.Clause
     binders: tuple[Index | Pack, ...]
@@ -27,20 +31,19 @@ class Part:
     value: Value
     where: Expr
     until: Expr | None
+    stepping: frozenset[str]
 
     @property
     def indices(self) -> list[Index]:
         return flattened(self.binders)
 
 
-def parts_of(scope: Scope, clause: tree.Clause, family: Sequence[tree.Clause], patient: bool) -> list[Part]:
+def parts_of(scope: Scope, clause: tree.Clause, family: Sequence[tree.Clause]) -> list[Part]:
     """Indices whose range nothing in the body gives are left without one."""
-    return unrolled(scope, lambda pins: _part(scope, clause, family, pins, patient))
+    return unrolled(scope, lambda pins: _part(scope, clause, family, pins))
 
 
-def _part(
-    outer: Scope, clause: tree.Clause, family: Sequence[tree.Clause], pins: Pins, patient: bool
-) -> Part:
+def _part(outer: Scope, clause: tree.Clause, family: Sequence[tree.Clause], pins: Pins) -> Part:
     first_use = len(outer.system.uses)
     scope, binders = outer, list[Index | Pack]()
     for slot in clause.slots:
@@ -63,13 +66,16 @@ def _part(
     if not _exists_at_run_time(value):
         for index in indices:
             unroll_over(scope, index.value, None)
-    infer(outer, indices, first_use, pins, patient)
+    infer(outer, indices, first_use, pins, reduced=False)
     until = None
     if clause.until:
         # The condition is tested whatever the filters say.
         unfiltered = replace(scope, around=replace(scope.around, guards=outer.around.guards))
         until = condition(unfiltered, unfiltered.evaluate(clause.until), clause.until.span)
-    return Part(clause, tuple(binders), scope, value, build.all_of([exact, where]), until)
+    system = outer.system
+    offsets = [use.subscript for use in system.uses[first_use:] if use.array in system.unfinished and not use.bare]
+    stepping = frozenset[str]().union(*map(free_indices, offsets))
+    return Part(clause, tuple(binders), scope, value, build.all_of([exact, where]), until, stepping)
 
 
 def _exists_at_run_time(value: Value) -> bool:
@@ -83,7 +89,9 @@ def _is_position(scope: Scope, slot: tree.Name) -> bool:
     value = scope.names.find(slot.name)
     if value is None:
         return scope.home.has_const(slot.name) and is_integer(scope.evaluate(slot))
-    return is_integer(value) and value is not scope.system.loose_inputs.get(slot.name)
+    # The length of a tuple of arrays is a tuple.
+    integers = all(map(is_integer, value.fields)) if isinstance(value, Tuple) else is_integer(value)
+    return integers and value is not scope.system.loose_inputs.get(slot.name)
 
 
 def _check_new_index(scope: Scope, slot: tree.Node, new: Index | Pack, earlier: list[Index | Pack]) -> None:

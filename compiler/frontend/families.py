@@ -132,9 +132,12 @@ class Family:
                 others.rank(first) - len(part.indices) - len(body.shape if isinstance(body, Numeric) else ())
             )
             packs[0].indices = [self.scope.system.index(packs[0].label, packs[0].span) for _ in range(count)]
-        for axis, index in enumerate(part.indices):
-            if not index.stops and axis < len(axes) and _has_rank(part):
-                index.stops = [axes[axis].extent]
+        for index, axis in zip(part.indices, axes if _has_rank(part) else (), strict=False):
+            only_base_cases = axis.pointwise and axis.extent == ZERO
+            if index.name in part.stepping:
+                only_base_cases = axis.pointwise or axis.extent == ZERO
+            if not (index.stops or only_base_cases):
+                index.stops = [axis.extent]
 
     def _outline(self, part: Part) -> Outline:
         sizes, depth = self.scope.sizes, self.scope.system.depth

@@ -119,12 +119,20 @@ def extreme_of(name: str, limits: Sequence[Expr]) -> Expr:
     return reduce(lambda a, b: build.op(name, a, b), limits)
 
 
-def infer(
-    scope: Scope, indices: Sequence[Index], first_use: int, pins: Pins | None, patient: bool = True
-) -> None:
-    """Give indices the ranges that their uses imply. Unless `patient`, ignore extents yet unknown here."""
+def infer(scope: Scope, indices: Sequence[Index], first_use: int, pins: Pins | None, reduced: bool) -> None:
+    """Give indices the ranges that their uses imply.
+
+    An extent that is yet unknown is waited for, until the passes over a recurrence stop making progress.
+    """
     system = scope.system
-    uses = [use for use in system.uses[first_use:] if patient or doubt(use.axis.extent) < system.depth]
+    uses = system.uses[first_use:]
+    if not system.patient:
+        _infer_from(scope, indices, [use for use in uses if not doubt(use.axis.extent)], pins)
+        uses = [use for use in uses if reduced or doubt(use.axis.extent) < system.depth]
+    _infer_from(scope, indices, uses, pins)
+
+
+def _infer_from(scope: Scope, indices: Sequence[Index], uses: list[Use], pins: Pins | None) -> None:
     for index in indices:
         bare = [use for use in uses if use.bare == index.name and _in_sight(use, index)]
         length = pins.values.get(index.label, (0, None))[1] if pins else None
@@ -174,16 +182,19 @@ def _widest(scope: Scope, index: Index, use: Use) -> Affine | None:
     """The end of the widest range from 0 that keeps this subscript in bounds, whatever the others are."""
     sizes, factor = scope.sizes, use.subscript.coefficient(index.name)
     rest = use.subscript - index.value * factor
-    if not factor or use.bare or (use.axis.own and (use.axis.pointwise or use.axis.extent == ZERO)):
+    in_recurrence = use.array in scope.system.unfinished
+    looks_back = factor > 0 and not (lowest := sizes.resolve(rest)).terms and lowest.constant < 0
+    # Base cases say nothing of how far a recurrence goes.
+    if not factor or use.bare or (in_recurrence and use.axis.pointwise) or (use.axis.own and looks_back):
+        return None
+    if use.axis.own and use.axis.extent == ZERO:
         return None
     room = use.axis.extent - 1 - rest if factor > 0 else rest
     others = _with_ranges(scope, room)
     if others is None or index.name in others:
         return None
-    lowest = sizes.resolve(rest)
-    may_start_early = use.guarded or use.axis.overhanging or use.array in scope.system.unfinished
-    if not lowest.terms and lowest.constant < 0 and factor > 0 and not may_start_early:
-        raise _always_empty(scope, index, f"at 0 it would read {_named(use)} at {lowest.constant}")
+    if looks_back and not (use.guarded or use.axis.overhanging or in_recurrence):
+        raise _always_empty(scope, index, f"at 0 it would read {_named(use)} before its start")
     room = -sizes.minimum(highest(-room, others))
     if abs(factor) == 1:
         return room + 1

@@ -74,7 +74,7 @@ class _Pass:
             self.lets[definition] = define_one(scope, statement)
             return
         family = self.families[definition]
-        parts = parts_of(scope, statement, family.clauses, patient=family.patience == MOST_PATIENT)
+        parts = parts_of(scope, statement, family.clauses)
         if not self.group.recursive and any(map(_is_compile_time, parts)):
             family.parts[statement] = parts
         else:
@@ -90,13 +90,13 @@ def _is_compile_time(part: Part) -> bool:
 def settle(scope: Scope, group: Group, defined: Defined, define_one: DefineOne) -> Defined:
     """The values of a group that holds a family."""
     system = scope.system
-    unfinished, tolerant = set(system.unfinished), system.tolerant
+    unfinished, tolerant, patient = set(system.unfinished), system.tolerant, system.patient
     system.depth += 1
     try:
         return _settle(scope, group, defined, define_one)
     finally:
         system.depth -= 1
-        system.unfinished, system.tolerant = unfinished, tolerant
+        system.unfinished, system.tolerant, system.patient = unfinished, tolerant, patient
 
 
 def _settle(scope: Scope, group: Group, defined: Defined, define_one: DefineOne) -> Defined:
@@ -109,6 +109,7 @@ def _settle(scope: Scope, group: Group, defined: Defined, define_one: DefineOne)
         system.rollback(mark)
         system.unfinished = set(unfinished)
         system.tolerant = outer_tolerant if strict else system.depth
+        system.patient = system.patient and known.patience == MOST_PATIENT
         tolerated = system.tolerated
         families = {
             each: Family(scope, each.clauses, known.outlines[each], known.kept, known.patience)

@@ -110,7 +110,7 @@ def _reduce(
     inner, where = filtered(inner, items)
     body = inner.evaluate(node.body)
     indices = flattened(binders)
-    infer(scope, indices, first_use, pins)
+    infer(scope, indices, first_use, pins, reduced=True)
     for binder in binders:
         if isinstance(binder, Pack) and binder.indices is None and not scope.system.tolerate():
             raise unresolved(scope, f"..{binder.label}", binder.span)

@@ -134,7 +134,7 @@ def _surplus(scope: Scope, array: Numeric, subscripts: list[Subscript], label: s
     rank = len(array.shape)
     if not scope.system.tolerate():
         scope.system.blame(array, "axis")
-        name, has = f"`{label}`" if label else "this", counted(rank, "axis") if rank else "no axes"
+        name, has = f"`{label}`" if label else "this value", counted(rank, "axis") if rank else "no axes"
         message = f"{name} has {has}, but is given {counted(len(subscripts), 'subscript')}"
         raise scope.error("shape-mismatch", message, span)
     for subscript in subscripts[rank:]:

@@ -108,6 +108,8 @@ class System:
         self.depth = 0
         self.tolerant = 0
         self.tolerated = 0
+        # Whether ranges still wait for extents that are unknown.
+        self.patient = True
         self.steps = 0
         self.visited: set[tree.Expression] = set()
         self.nesting = 0
