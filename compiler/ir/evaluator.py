@@ -106,7 +106,8 @@ class Evaluator:
             ranges[family.settling.axis] = self._steps(family, family.settling.axis)[:1]
         for first in product(*ranges):
             for position in self._until_settled(family, first):
-                if self._equations_at(family, self._top.inner(family.indices, position)):
+                is_new = (family.name, position) not in self._cells
+                if is_new and self._equations_at(family, self._top.inner(family.indices, position)):
                     self._run(self._cell(family, position))
 
     def _assemble(self, structure: Structure, outputs: list[NDArray[Any]]) -> Any:
@@ -180,11 +181,19 @@ class Evaluator:
             values.append((yield self._value(expr, scope)))
         return tuple(values)
 
+    def _subscripts(self, read: Read, scope: _Scope) -> _Work:
+        position = []
+        for subscript in read.subscripts:
+            if isinstance(subscript, Affine):
+                position.append(self._integer(subscript, scope))
+            else:
+                position.append(int((yield self._value(subscript, scope))))
+        return tuple(position)
+
     def _compound(self, expr: Read | Op | Select | Reduce | Check, scope: _Scope) -> _Work:
         match expr:
             case Read():
-                subscripts = yield from self._values(expr.subscripts, scope)
-                return (yield from self._read(expr, tuple(map(int, subscripts))))
+                return (yield from self._read(expr, (yield from self._subscripts(expr, scope))))
             case Op():
                 return apply(expr.name, (yield from self._values(expr.operands, scope)), expr.dtype)
             case Select():
@@ -311,7 +320,7 @@ class Evaluator:
         flag = self._program.families[flag_name]
         for read in reads(*(equation.body for equation in self._equations_at(family, scope))):
             if read.array == flag_name and free_indices(read) <= set(family.indices):
-                at = tuple(map(int, (yield from self._values(read.subscripts, scope))))
+                at = yield from self._subscripts(read, scope)
                 if self._equations_at(flag, self._top.inner(flag.indices, at)):
                     return (yield self._cell(flag, at, read))
         return False

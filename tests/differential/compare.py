@@ -73,10 +73,8 @@ def _unnamed(message):
 def check_analysis(case):
     """The outcome of each run, once the analysis is seen to keep it, and the tolerance for floats."""
     with _blaming("frontend", case):
-        program, plain = (
-            elaborate(load_module(Source(case.source(respelled))), case.signature())
-            for respelled in (False, True)
-        )
+        program = _elaborated(case, respelled=False)
+        plain = _elaborated(case, respelled=True) if case.respelled else program
         verify(program)
     with _blaming("analysis", case):
         analysed = analyse(program)
@@ -91,6 +89,10 @@ def check_analysis(case):
             outcomes.append(_evaluated(analysed, case.arguments(run), analysed=True))
         _hold_to(expected, outcomes[-1], tolerance, "analysis", one)
     return outcomes, tolerance
+
+
+def _elaborated(case, respelled):
+    return elaborate(load_module(Source(case.source(respelled))), case.signature())
 
 
 def check_compiled(case):

@@ -175,8 +175,11 @@ class Definitions:
         body = terms.operation(member.sort, scope) + (self._filter(scope) if draft.chance(0.06) else "")
         declared = self._declared(member) if not clock.tight and draft.chance(0.3) else ""
         steps = {member.time: clock.steps(now.name)}
+        is_overlaid = scope.indices[-1] is not now and clock.start != "background" and draft.chance(0.15)
+        # A range would be inferred from the overlay too, which is shorter.
+        scope.indices[-1].misled |= is_overlaid and clock.start == "guard"
         self._clause(member.name, scope, body, steps, declared)
-        if scope.indices[-1] is not now and clock.start != "background" and draft.chance(0.15):
+        if is_overlaid:
             self._clause(member.name, scope, terms.operation(member.sort, scope), steps | self._part(scope))
 
     def _past(self, clock, member, now, scope):

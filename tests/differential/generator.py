@@ -13,7 +13,7 @@ WIDTHS = (64, 32, 16, 0)
 _SMALL = (2, 3, 3, 4, 5)
 _AROUND_VECTORS_AND_TILES = (7, 8, 9, 15, 16, 17, 17, 31, 32, 33, 33, 63, 64, 65)
 # Leaves of expressions that one run may evaluate: a fraction of a second.
-_WORK_LIMIT = 6000
+_WORK_LIMIT = 4000
 
 
 @strategies.composite

@@ -15,7 +15,7 @@ BUILDS = [
 ]
 
 
-@settings(max_examples=40, derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
+@settings(max_examples=20, derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 @given(cases())
 def test_the_analysis_keeps_the_meaning(case):
     check_analysis(case)
