@@ -77,12 +77,15 @@ class Evaluator:
 
     def result(self) -> Any:
         """Run the checks and the required families, and give the result."""
+        self.check_sizes()
+        for family in self._program.families.values():
+            for position in self.positions(family) if family.required else ():
+                self.cell(family, position)
+        return self._assemble(self._program.result, [self.array(name) for name in self._program.outputs])
+
+    def check_sizes(self) -> None:
         for check in sorted(self._program.checks, key=self._arrays_needed):
             self.value(check)
-        for family in self._program.families.values():
-            if family.required:
-                self.compute_all(family)
-        return self._assemble(self._program.result, [self.array(name) for name in self._program.outputs])
 
     def value(self, expr: Expr) -> Any:
         """The value of an expression with no free index, as a NumPy scalar."""
@@ -95,20 +98,22 @@ class Evaluator:
         family = self._program.families[name]
         cells = np.empty(self._position(family.shape, self._top), NUMPY_TYPES[family.dtype])
         for position in product(*map(range, cells.shape)):
-            cells[position] = self._run(self._cell(family, position))
+            cells[position] = self.cell(family, position)
         return cells
 
-    def compute_all(self, family: Family) -> None:
-        """Compute every cell that an equation defines, for the checks in them."""
+    def cell(self, family: Family, position: Position) -> Any:
+        return self._run(self._cell(family, position))
+
+    def positions(self, family: Family) -> Iterator[Position]:
+        """Where equations define the family, short of the steps at which it has long settled."""
         lower, upper = self._position(family.lower, self._top), self._position(family.upper, self._top)
         ranges = list(map(range, lower, upper))
         if family.settling:
             ranges[family.settling.axis] = self._steps(family, family.settling.axis)[:1]
         for first in product(*ranges):
             for position in self._until_settled(family, first):
-                is_new = (family.name, position) not in self._cells
-                if is_new and self._equations_at(family, self._top.inner(family.indices, position)):
-                    self._run(self._cell(family, position))
+                if self._equations_at(family, self._top.inner(family.indices, position)):
+                    yield position
 
     def _assemble(self, structure: Structure, outputs: list[NDArray[Any]]) -> Any:
         match structure:

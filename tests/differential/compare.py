@@ -3,7 +3,7 @@
 import re
 import traceback
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -35,18 +35,34 @@ class Disagreement(AssertionError):
         return f"{self.part}: {self.kind}\n{self.case}{self.detail}"
 
 
-@dataclass(frozen=True)
-class Outcome:
-    """A result, or None if there must be an error.
+class Reference:
+    """What the evaluator makes of one run. `outcome` is the result, or the error."""
 
-    A back end may compute cells that no result needs, so it may give any of `errors` that some cell has.
-    """
+    def __init__(self, program, inputs, analysed):
+        self._evaluator = Evaluator(program, inputs, analysed=analysed)
+        refusal = _attempt(self._evaluator.check_sizes)
+        self.outcome = refusal or _attempt(self._evaluator.result)
+        # With sizes that fail its checks, the cells of an analysed program mean nothing.
+        self._families = () if refusal and analysed else program.families.values()
 
-    result: object
-    errors: dict[str, EincError]
+    def errors(self):
+        """Those of all cells: compiled code has its own order, and computes cells that nothing needs."""
+        if isinstance(self.outcome, EincError):
+            yield self.outcome
+        for family in self._families:
+            try:
+                for position in self._evaluator.positions(family):
+                    if isinstance(value := _attempt(self._evaluator.cell, family, position), EincError):
+                        yield value
+            except EincError as error:
+                yield error
 
-    def __str__(self):
-        return "\n".join(map(str, self.errors.values())) if self.result is None else "a result"
+
+def _attempt(function, *arguments):
+    try:
+        return function(*arguments)
+    except EincError as error:
+        return error
 
 
 @contextmanager
@@ -71,7 +87,7 @@ def _unnamed(message):
 
 
 def check_analysis(case):
-    """The outcome of each run, once the analysis is seen to keep it, and the tolerance for floats."""
+    """The reference for each run, once the analysis is seen to keep it, and the tolerance for floats."""
     with _blaming("frontend", case):
         program = _elaborated(case, respelled=False)
         plain = _elaborated(case, respelled=True) if case.respelled else program
@@ -80,15 +96,17 @@ def check_analysis(case):
         analysed = analyse(program)
         verify(analysed)
     tolerance = _tolerance(program)
-    outcomes = []
+    references = []
     for run in case.runs:
         one = replace(case, runs=(run,))
         with _blaming("frontend", one):
-            expected = _evaluated(plain, case.arguments(run), analysed=False)
+            expected = Reference(plain, case.arguments(run), analysed=False)
         with _blaming("analysis", one):
-            outcomes.append(_evaluated(analysed, case.arguments(run), analysed=True))
-        _hold_to(expected, outcomes[-1], tolerance, "analysis", one)
-    return outcomes, tolerance
+            references.append(Reference(analysed, case.arguments(run), analysed=True))
+            # Every cell must be safe to compute, whether or not the result needs it.
+            next(references[-1].errors(), None)
+            _hold_to(expected, references[-1].outcome, tolerance, "analysis", one)
+    return references, tolerance
 
 
 def _elaborated(case, respelled):
@@ -96,14 +114,14 @@ def _elaborated(case, respelled):
 
 
 def check_compiled(case):
-    outcomes, tolerance = check_analysis(case)
+    references, tolerance = check_analysis(case)
     for build in case.builds:
         processor = narrowed(host(), build.width)
         settings = Settings(exact=build.exact, processor=processor, eager_threads=True, choice=build.choice)
         with _blaming("backend", replace(case, builds=(build,))):
             artifact = compile_kernel(load_module(Source(case.source())), case.signature(), settings)
             executable = Executable(artifact, support())
-        for run, expected in zip(case.runs, outcomes, strict=True):
+        for run, expected in zip(case.runs, references, strict=True):
             one = replace(case, runs=(run,), builds=(build,))
             with _blaming("backend", one):
                 _check_run(executable, expected, tolerance, one)
@@ -113,14 +131,11 @@ def _check_run(executable, expected, tolerance, case):
     results = []
     for threads in THREADS:
         inputs = [Fenced(values, at_end=threads != 2) for values in case.arguments(case.runs[0])]
-        try:
-            got = Outcome(executable.run([each.array for each in inputs], threads), {})
-        except EincError as error:
-            got = Outcome(None, {error.code: error})
+        got = _attempt(executable.run, [each.array for each in inputs], threads)
         if not all(each.is_untouched() for each in inputs):
             raise Disagreement("backend", "wrote to an input", f"threads: {threads}", case)
         _hold_to(expected, got, tolerance, "backend", case, f"threads: {threads}\n")
-        results.append(got.result)
+        results += [] if isinstance(got, EincError) else [got]
     for other in results[1:] if case.builds[0].exact else ():
         if difference := first_difference(other, results[0], 0):
             raise Disagreement("backend", "exact results depend on the threads", difference, case)
@@ -132,31 +147,16 @@ def _tolerance(program):
     return 1e-4 if any(node.dtype == "f32" for node in nodes) else 1e-10
 
 
-def _evaluated(program, inputs, analysed):
-    evaluator, errors, result = Evaluator(program, inputs, analysed=analysed), {}, None
-    try:
-        result = evaluator.result()
-    except EincError as error:
-        errors[error.code] = error
-        # With sizes that fail the program's checks, its cells mean nothing.
-        if analysed and any(check.fault.span == error.diagnostic.span for check in program.checks):
-            return Outcome(None, errors)
-    for family in program.families.values():
-        try:
-            evaluator.compute_all(family)
-        except EincError as error:
-            errors.setdefault(error.code, error)
-    return Outcome(result, errors)
-
-
-def _hold_to(expected, got, tolerance, part, case, note=""):
-    if got.result is None:
-        if expected.errors.keys().isdisjoint(got.errors):
-            kind = f"raised {min(got.errors)}" + " in place of another error" * (expected.result is None)
-            raise Disagreement(part, kind, f"{note}expected {expected}\ngot {got}", case)
-    elif expected.result is None:
-        raise Disagreement(part, f"missed {min(expected.errors)}", f"{note}expected {expected}", case)
-    elif difference := first_difference(got.result, expected.result, tolerance):
+def _hold_to(reference, got, tolerance, part, case, note=""):
+    expected = reference.outcome
+    must_fail = isinstance(expected, EincError)
+    if isinstance(got, EincError):
+        if not any(error.code == got.code for error in reference.errors()):
+            kind = f"raised {got.code}" + " in place of another error" * must_fail
+            raise Disagreement(part, kind, f"{note}got {got}" + f"\nexpected {expected}" * must_fail, case)
+    elif must_fail:
+        raise Disagreement(part, f"missed {expected.code}", f"{note}expected {expected}", case)
+    elif difference := first_difference(got, expected, tolerance):
         raise Disagreement(part, "wrong result", note + difference, case)
 
 
@@ -172,8 +172,6 @@ def first_difference(got, expected, tolerance, where="result"):
             return f"{where} has the parts {list(got)}, not {list(expected)}"
         parts = (first_difference(got[key], expected[key], tolerance, f"{where}.{key}") for key in expected)
         return next(filter(None, parts), None)
-    if expected is None:
-        return None
     if (got.dtype, got.shape) != (expected.dtype, expected.shape):
         return f"{where} is {got.dtype}{got.shape}, not {expected.dtype}{expected.shape}"
     agree = got == expected
