@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
+from itertools import groupby
 
 from einc.compiler.analysis import formulas, wording
 from einc.compiler.analysis.clauses import Coverage
@@ -23,7 +24,7 @@ def check_bounds(survey: Survey) -> Program:
     program, facts = survey.program, survey.facts
     demands = Demands(survey)
     defined = cache(lambda name: _defined_cells(program.families[name], facts))
-    for site in survey.sites:
+    for site in _furthest_first(survey.sites):
         array = program.arrays[site.read.array]
         is_total = isinstance(array, Input) or not array.partial
         if is_total and facts.holds(all_of(extent(site.position, array.shape)), (site.guard,)):
@@ -50,6 +51,12 @@ def warn_of_holes(survey: Survey, coverage: Coverage) -> Program:
                 break
     warnings = (*survey.program.warnings, *found.values())
     return replace(survey.program, warnings=warnings) if found else survey.program
+
+
+def _furthest_first(sites: Sequence[Site]) -> Iterator[Site]:
+    """Within an equation, the check for `x[t + 9]` then serves for `x[t + 1]` too."""
+    for _, own in groupby(sites, lambda site: site.equation):
+        yield from sorted(own, key=lambda site: -sum(abs(at.constant) for at in site.position))
 
 
 def _ends(site: Site, array: Input | Family) -> list[tuple[Affine, Affine]]:
@@ -116,8 +123,7 @@ def _reaching_holes(site: Site, survey: Survey, coverage: Coverage) -> Iterator[
     for hole in holes:
         reaching = all_of((*(member.substitute(cell) for member in hole), site.guard))
         # A hole that opens only when some array is all but empty is not worth a warning.
-        sizes = [Affine(((v, 1),)) for v in facts.terms.closure(formulas.variables(reaching)) if v.is_size]
-        ordinary = all_of((reaching, *(size - 2 for size in sizes if not facts.is_empty((size - 2,)))))
+        ordinary = facts.with_sizes_from(2, reaching)
         if facts.find_point((ordinary,)) is not None:
             yield ordinary
 

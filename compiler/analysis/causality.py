@@ -3,13 +3,13 @@
 Where that depends on sizes or on data, the reads at fault get checks, after which it is proved.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from einc.compiler.analysis.demands import Demands
 from einc.compiler.analysis.dependences import Dependence, circles
 from einc.compiler.analysis.formulas import ALWAYS
-from einc.compiler.analysis.lags import Lag
+from einc.compiler.analysis.lags import Absence, Lag
 from einc.compiler.analysis.order import Free, Level, Permits, Search, TimeAxis
 from einc.compiler.analysis.sites import Site
 from einc.compiler.analysis.survey import Survey
@@ -20,7 +20,9 @@ from einc.compiler.ir.expressions import Read
 from einc.runtime.errors import error
 
 _CHOICES_COMPARED = 8
-_REPAIRS_TRIED = 200
+_REPAIRS_TRIED = 100
+
+_Found = list[Lag | Absence] | None
 
 
 def check_causality(survey: Survey) -> tuple[Survey, list[Level]]:
@@ -31,18 +33,18 @@ def check_causality(survey: Survey) -> tuple[Survey, list[Level]]:
     if levels is not None:
         return survey, levels
     tangles = [circle for circle in circles(program.equations, edges) if search.levels(*circle, free) is None]
-    repairs = [_Repair(search).lags(*tangle, free) for tangle in tangles]
+    repairs = [_Repair(search).conditions(*tangle, free) for tangle in tangles]
     if None not in repairs:
         demands = Demands(survey)
-        for lag in (lag for lags in repairs for lag in lags or ()):
-            for demand in lag.demands(demands, program):
+        for condition in (condition for found in repairs for condition in found or ()):
+            for demand in condition.demands(demands, program):
                 demands.require(demand)
         checked = Survey(demands.checked_program())
         search_again = Search(marked_direction(checked.program))
         levels = search_again.levels(checked.program.equations, _edges(checked), free)
         if levels is not None:
             return checked, levels
-    hopeless = [tangle for tangle, lags in zip(tangles, repairs, strict=True) if lags is None] or tangles
+    hopeless = [tangle for tangle, found in zip(tangles, repairs, strict=True) if found is None] or tangles
     faults = [diagnose(*tangle, free, search, program) for tangle in hopeless]
     raise error(min(faults, key=lambda fault: fault.code != "forward-read"))
 
@@ -80,27 +82,27 @@ def _sizes(equation: Equation) -> set[str]:
 
 
 class _Repair:
-    """Looks for reads that would make a component legal by lagging far enough, and that can."""
+    """Looks for demands on reads that would make a component legal, and that can be met."""
 
     def __init__(self, search: Search) -> None:
         self._search = search
         self._tries = 0
 
-    def lags(
-        self, equations: Sequence[Equation], edges: Sequence[Dependence], free: Free
-    ) -> list[Lag] | None:
-        found: list[Lag] = []
+    def conditions(self, equations: Sequence[Equation], edges: Sequence[Dependence], free: Free) -> _Found:
+        found: list[Lag | Absence] = []
         for circle in circles(equations, edges):
             if self._search.levels(*circle, free) is None:
-                lags = self._component(*circle, free)
-                if lags is None:
+                own = next((each for each in self._attempts(*circle, free) if each is not None), None)
+                if own is None:
                     return None
-                found += lags
+                found += own
         return found
 
-    def _component(
+    def _attempts(
         self, component: Sequence[Equation], edges: Sequence[Dependence], free: Free
-    ) -> list[Lag] | None:
+    ) -> Iterator[_Found]:
+        """Those that refuse only small sizes come first."""
+
         def allows(edge: Dependence, writer_axis: int, reader_axis: int, reverse: bool) -> bool:
             along = writer_axis, reader_axis, reverse
             return edge.never_forward(*along) or Lag.least(edge, *along).is_possible
@@ -109,20 +111,48 @@ class _Repair:
         options = [(time, _needed(time, edges)) for time in times]
         # An offset from the reader's own position says more about which axis is time than a gather does.
         options.sort(key=lambda option: (sum(not lag.is_offset for lag in option[1]), len(option[1])))
-        for time, needed in options:
-            earlier = {lag.edge for lag in needed if lag.steps}
-            tied = [edge for edge in edges if edge not in earlier and edge.same_step(*time.of(edge))]
-            lags = [Lag(edge, *time.of(edge), time.reverse, 1) for edge in tied]
-            loose = [lag for lag in lags if lag.is_possible]
-            for cut in dict.fromkeys(((), *((lag,) for lag in loose), tuple(loose))):
-                self._tries += 1
-                if self._tries > _REPAIRS_TRIED:
-                    return None
-                rest = [edge for edge in tied if all(lag.edge is not edge for lag in cut)]
-                deeper = self.lags(component, time.same_step(rest), time.leaves(free))
-                if deeper is not None:
-                    return [*needed, *cut, *deeper]
+        mild = [option for option in options if all(lag.spares_large_sizes for lag in option[1])]
+        yield from (self._along(component, edges, free, *option) for option in mild)
+        yield self._without_marginal(component, edges, free)
+        yield from (self._along(component, edges, free, *option) for option in options if option not in mild)
+
+    def _along(
+        self,
+        component: Sequence[Equation],
+        edges: Sequence[Dependence],
+        free: Free,
+        time: TimeAxis,
+        needed: Sequence[Lag],
+    ) -> _Found:
+        """What stays within a step is ordered deeper in if it can be, and else made to lag."""
+        if self._tries > _REPAIRS_TRIED:
+            return None
+        earlier = {lag.edge for lag in needed if lag.steps}
+        tied = [edge for edge in edges if edge not in earlier and edge.same_step(*time.of(edge))]
+        loose = [lag for edge in tied if (lag := Lag(edge, *time.of(edge), time.reverse, 1)).is_possible]
+        for cut in dict.fromkeys(((), *((lag,) for lag in loose[:_CHOICES_COMPARED]), tuple(loose))):
+            rest = [edge for edge in tied if all(lag.edge is not edge for lag in cut)]
+            deeper = self.conditions(component, time.same_step(rest), time.leaves(free))
+            if deeper is not None:
+                return [*needed, *cut, *deeper]
+            self._tries += 1
         return None
+
+    def _without_marginal(
+        self, component: Sequence[Equation], edges: Sequence[Dependence], free: Free
+    ) -> _Found:
+        """The two ends of a short row may read each other, as those of a longer one do not."""
+        marginal = [edge for edge in edges if edge.facts.is_marginal(edge.relation)]
+        kept = [edge for edge in edges if edge not in marginal]
+        found = self.conditions(component, kept, free) if marginal else None
+        if found is not None:
+            for edge in marginal:
+                around = [circle for circle in circles(component, [*kept, edge]) if edge in circle[1]]
+                if all(self._search.levels(*circle, free) is not None for circle in around):
+                    kept.append(edge)
+                else:
+                    found.append(Absence(edge))
+        return found
 
 
 def _needed(time: TimeAxis, edges: Sequence[Dependence]) -> list[Lag]:

@@ -62,9 +62,10 @@ class Demands:
             demand = replace(demand, condition=self._unproved(demand.condition, site, context))
             self._in_place.setdefault(site.equation, {}).setdefault(id(site.read), []).append(demand)
             return
-        # A branch that only some sizes take is no reason to refuse the other sizes.
+        # A branch or a piece of a clause that only some sizes have is no reason to refuse the other sizes.
         happens = [part for part in conjuncts(context) if self._uses_index(part)]
-        if facts.is_empty((*(facts.terms.condition(passes) for passes, _ in ways), *happens)):
+        never_passes = facts.is_empty((*(facts.terms.condition(passes) for passes, _ in ways), *happens))
+        if never_passes and not facts.is_marginal(context):
             raise self._certain(demand, failure, quoted)
         for passes, values in ways:
             if not facts.holds(facts.terms.condition(passes)):

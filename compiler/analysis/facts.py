@@ -16,6 +16,7 @@ from einc.runtime.errors import Diagnostic, EincError, error
 UNDECIDED_QUESTIONS = 12
 # Only a size's first facts bring other sizes into a question, or one shared by all would bring in all.
 _FACTS_FOLLOWED = 6
+_LARGE_SIZE = 2**20
 _F = TypeVar("_F", bound=Formula)
 
 
@@ -61,6 +62,18 @@ class Facts:
         """A point of the domain, when one is found."""
         found = self._search(tuple(domain))
         return None if isinstance(found, Answer) else found
+
+    def with_sizes_from(self, least: int, formula: Formula) -> Formula:
+        """The formula where each size that it rests on is at least that large, if it can be."""
+        terms = self.terms
+        sizes = terms.closure(v for v in terms.closure(formulas.variables(formula)) if v.is_size)
+        roots = [v for v in sizes if formulas.variables(terms.meaning(v).definition) <= {v}]
+        large = (Affine(((root, 1),), -least) for root in roots)
+        return all_of((formula, *(bound for bound in large if not self.is_empty((bound,)))))
+
+    def is_marginal(self, formula: Formula) -> bool:
+        """Whether the formula has points only while some size is small."""
+        return self.is_empty((self.with_sizes_from(_LARGE_SIZE, formula),))
 
     def simplify(self, domain: Iterable[_F], given: Iterable[Formula] = ()) -> tuple[_F, ...]:
         """The domain without members that the facts, `given` and the other members imply."""

@@ -1,4 +1,4 @@
-"""The demand that a read stay behind its reader along one axis, and what users are told when it does not."""
+"""What can be demanded of a read to give a recurrence an order, and what users are told when it fails."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,6 +13,9 @@ from einc.compiler.analysis.wording import Template, escape, title
 from einc.compiler.ir import traversal
 from einc.compiler.ir.equations import Program
 from einc.compiler.ir.expressions import Affine, Check, Expr, Op, Variable, integer
+from einc.runtime.errors import Diagnostic, Span
+
+_FOR_THESE_ARGUMENTS = "for these arguments the read does not reach back to an earlier step"
 
 
 @dataclass(frozen=True)
@@ -43,43 +46,71 @@ class Lag:
         position = site.position[self.writer_axis]
         if not self.is_offset and not traversal.free_indices(position).isdisjoint(site.family.indices):
             return False
-        happens = all_of((at_site(self._pinned, site), site.guard))
+        happens = all_of((at_site(_pinned(self.edge), site), site.guard))
         if facts.is_empty((at_site(self._back - max(self.steps, 1), site), happens)):
             return False
         ways = failing_sizes(all_of((negate(at_site(self._back - self.steps, site)), happens)), (), facts)
         return ways is None or not facts.is_empty((*(facts.terms.condition(way) for way, _ in ways), happens))
 
+    @property
+    def spares_large_sizes(self) -> bool:
+        site, facts = self.edge.site, self.edge.facts
+        failure = all_of((at_site(all_of((-self._back - 1, _pinned(self.edge))), site), site.guard))
+        return not facts.terms.is_exact(failure) or facts.is_marginal(failure)
+
     def demands(self, demands: Demands, program: Program) -> Iterator[Demand]:
         site, template = self.edge.site, Template()
-        position = demands.shown_position(site, self.writer_axis)
-        pair = wording.needs(site, position, template, program)
-        span = wording.read_span(site, self.writer_axis)
-        message = escape(forward_message(site, program))
+        pair = wording.needs(site, demands.shown_position(site, self.writer_axis), template, program)
+        span, message = wording.read_span(site, self.writer_axis), escape(forward_message(site, program))
+        earlier = implies(_pinned(self.edge), self._back - 1)
         if not self.edge.facts.terms.is_exact(site.position[self.writer_axis]):
             label = f"{pair}, which is not an earlier step"
             remedy = "a position that depends on data must be an earlier step of the recurrence"
             fault = wording.diagnostic(site.family, "forward-read", message, span, label, remedy)
-            yield Demand(site, implies(self._pinned, self._back - 1), fault, template.values)
+            yield Demand(site, earlier, fault, template.values)
             return
-        remedy = "for these arguments the read does not reach back to an earlier step"
-        fault = wording.diagnostic(
-            site.family, "forward-read", message, span, f"{pair}, which comes later", remedy
-        )
-        yield Demand(site, implies(self._pinned, self._back), fault, template.values)
-        if self.steps:
-            message = escape(f"{title(program.arrays[site.read.array])} is read at the step that defines it")
-            fault = wording.diagnostic(site.family, "cycle", message, span, pair, remedy)
-            yield Demand(site, implies(self._pinned, self._back - 1), fault, template.values)
+        label = f"{pair}, which comes later"
+        fault = wording.diagnostic(site.family, "forward-read", message, span, label, _FOR_THESE_ARGUMENTS)
+        yield Demand(site, implies(_pinned(self.edge), self._back), fault, template.values)
+        if self.steps and (same := self.edge.same_step(self.writer_axis, self.reader_axis)):
+            yield Demand(site, earlier, _not_earlier(same, span, pair, program), template.values)
 
     @property
     def _back(self) -> Affine:
         distance = self.edge.site.own_position[self.reader_axis] - subscript(self.writer_axis)
         return -distance if self.reverse else distance
 
-    @property
-    def _pinned(self) -> Formula:
-        own = self.edge.site.own_position
-        return all_of(equal(subscript(read), own[axis]) for read, axis in sorted(self.edge.pinned))
+
+@dataclass(frozen=True)
+class Absence:
+    """A dependence that closes a circle only while some size is small must have no points."""
+
+    edge: Dependence
+
+    def demands(self, demands: Demands, program: Program) -> Iterator[Demand]:
+        edge, template = self.edge, Template()
+        pair = wording.needs(edge.site, demands.shown_position(edge.site), template, program)
+        names = program.families[edge.writer.family].indices
+        cell = {Variable(name): subscript(axis) for axis, name in enumerate(names)}
+        meets = all_of((*(member.substitute(cell) for member in edge.writer.domain), _pinned(edge)))
+        fault = _not_earlier(edge, wording.read_span(edge.site), pair, program)
+        yield Demand(edge.site, negate(meets), fault, template.values)
+
+
+def _pinned(edge: Dependence) -> Formula:
+    own = edge.site.own_position
+    return all_of(equal(subscript(read), own[axis]) for read, axis in sorted(edge.pinned))
+
+
+def _not_earlier(edge: Dependence, span: Span, pair: str, program: Program) -> Diagnostic:
+    """The template for a read within one step: a cycle, unless it points forward along another axis."""
+    site, array = edge.site, program.arrays[edge.read.array]
+    axes = range(len(site.position)) if array is site.family else ()
+    if all(edge.never_forward(axis, axis, axis in edge.reader.reverse) for axis in axes):
+        code, message = "cycle", f"{title(array)} is read at the step that defines it"
+    else:
+        code, message = "forward-read", forward_message(site, program)
+    return wording.diagnostic(site.family, code, escape(message), span, pair, _FOR_THESE_ARGUMENTS)
 
 
 def forward_message(site: Site, program: Program) -> str:

@@ -12,7 +12,7 @@ from typing import TypeAlias
 from einc.compiler.analysis.dependences import Dependence, circles
 from einc.compiler.ir.equations import Equation
 
-DEAD_ENDS_PER_SEARCH = 2000
+DEAD_ENDS_PER_SEARCH = 400
 
 Free: TypeAlias = Mapping[str, Sequence[int]]
 # Whether a dependence allows this axis of its writer to go with that axis of its reader.
@@ -107,6 +107,9 @@ class Search:
             inner = self.levels(component, time.same_step(edges), time.leaves(free))
             if inner is not None:
                 return [Level(component, time), *inner]
+            # Any order of one family's axes would still serve inside this axis, so there is none.
+            if len(time.axes) == 1:
+                break
         self._dead_ends.add(pins)
         if len(self._dead_ends) > DEAD_ENDS_PER_SEARCH:
             raise edges[0].facts.too_hard()

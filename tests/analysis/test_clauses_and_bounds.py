@@ -195,3 +195,9 @@ def test_what_mixes_a_batch(body, mixes):
         assert refusal(source).code == "batch-mixing"
     else:
         assert analysed(source).batch
+
+
+def test_a_clause_that_counts_only_for_an_empty_array_fails_only_then():
+    source = "pub fn f(x: [int; N]) { let y[0] = x[0]; let y[t in 0..N] = 7; y }"
+    assert run(source, [1, 2]) == [7, 7]
+    assert fault(source, []).code == "out-of-bounds"

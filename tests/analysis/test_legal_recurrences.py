@@ -287,3 +287,40 @@ def test_a_scalar_from_the_base_case_may_feed_the_steps():
     }
     """
     assert run(source) == [3, 6, 9]
+
+
+@pytest.mark.parametrize(
+    ("left", "right", "expected"),
+    [("1", "N - 2", [2, 2, 4, 4]), ("N - 2", "1", [4, 2, 4, 2]), ("N - 1", "N - 2", [4, 2, 4, 4])],
+)
+def test_ends_that_meet_only_in_a_short_row(left, right, expected):
+    source = f"""
+    pub fn f(x: [float; N]) {{
+        let u[0, i] = x[i]
+        let u[t in 1..3, i in 1..N - 1] = u[t - 1, i - 1] + u[t - 1, i + 1]
+        let u[t in 1..3, 0] = u[t, {left}]
+        let u[t in 1..3, N - 1] = u[t, {right}]
+        u
+    }}
+    """
+    assert run(source, [0, 1, 2, 3])[1] == expected
+    assert run(source, [1, 5, 2])[1] == [3, 3, 3]
+    assert fault(source, [1, 2]).code in ("cycle", "forward-read")
+
+
+def test_a_circle_that_needs_a_small_size_and_has_no_time_axis():
+    source = "pub fn f(x: [float; N]) { let u[i] = x[i]; let u[0] = u[N - 1] + 1.0; u }"
+    assert run(source, [1, 2, 3]) == [4, 2, 3]
+    assert fault(source, [1]).code == "cycle"
+
+
+def test_a_lag_of_zero_leaves_a_forward_read():
+    source = """
+    pub fn f(P: int) {
+        let a[i in 0..3, j in -P..2] = 1
+        let a[i in 0..2, j in 0..2] = 1 + a[i + 1, j - P]
+        a
+    }
+    """
+    assert run(source, 1) == [[2, 3], [2, 2], [1, 1]]
+    assert fault(source, 0).code == "forward-read"
