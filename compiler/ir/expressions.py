@@ -65,10 +65,12 @@ class Affine(Node):
     def __add__(self, other: "Affine | int") -> "Affine":
         if isinstance(other, int):
             return Affine(self.terms, self.constant + other)
+        if not (self.terms and other.terms):
+            return Affine(self.terms or other.terms, self.constant + other.constant)
         return Affine.of(self.terms + other.terms, self.constant + other.constant)
 
     def __mul__(self, factor: int) -> "Affine":
-        return Affine.of(((v, c * factor) for v, c in self.terms), self.constant * factor)
+        return Affine(tuple((v, c * factor) for v, c in self.terms if factor), self.constant * factor)
 
     def __neg__(self) -> "Affine":
         return self * -1
