@@ -7,7 +7,7 @@ from functools import cache
 from einc.compiler.frontend.indices import Index, age, by_name, flattened, label_of, projected
 from einc.compiler.frontend.integers import unfailing
 from einc.compiler.frontend.sizes import ZERO
-from einc.compiler.frontend.system import Draft, Piece, System
+from einc.compiler.frontend.system import Draft, Piece, System, conjunction
 from einc.compiler.ir import build
 from einc.compiler.ir.equations import Equation, Family, Origin, Program
 from einc.compiler.ir.expressions import FALSE, TRUE, Affine, Expr, Op, Reduce, index, size
@@ -124,7 +124,7 @@ class _Assembler:
             lower.append(self._lowest(along, every))
         own_shape = shape[len(draft.kept) :]
         pieces = list(draft.pieces)
-        partial = bool(surrounding) and not draft.exposed
+        partial = bool(surrounding)
         if partial and not any(self._covers(piece, own_shape) for piece in pieces):
             box = tuple(self._system.index("", draft.origin.span, length) for length in own_shape)
             pieces.insert(0, Piece(box, build.const(0, draft.dtype), draft.origin.span))
@@ -165,7 +165,7 @@ class _Assembler:
         axes = (*draft.kept, *piece.indices)
         names = {each.name: final for each, final in zip(axes, indices, strict=True)}
         constraints = enclosing + [constraint for each in piece.indices for constraint in each.constraints]
-        reached = build.all_of(draft.around.guards)
+        reached = conjunction(draft.around.guards)
         zero = build.const(0, draft.dtype)
         body, where, until = self._renamed(
             [

@@ -7,6 +7,7 @@ from einc.compiler.frontend.annotations import Demand, Subject, conform, float_a
 from einc.compiler.frontend.builtins import call_builtin
 from einc.compiler.frontend.elementwise import choose
 from einc.compiler.frontend.integers import fixed_extent
+from einc.compiler.frontend.limits import NAME_COST
 from einc.compiler.frontend.mentions import mentions, size_names
 from einc.compiler.frontend.modules import BuiltIn, suggestion
 from einc.compiler.frontend.scope import Scope
@@ -42,6 +43,7 @@ class Argument:
 
 
 def call(scope: Scope, function: Value, arguments: Sequence[Argument], span: Span) -> Value:
+    scope.spend(NAME_COST, span)
     match function:
         case BuiltIn(name):
             for argument in arguments:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from einc.compiler.frontend.scope import Scope
 from einc.compiler.frontend.sizes import doubt
 from einc.compiler.frontend.storage import store
+from einc.compiler.frontend.system import conjunction
 from einc.compiler.frontend.values import Scalar
 from einc.compiler.ir import build
 from einc.compiler.ir.expressions import FALSE, TRUE, Affine, Check, Dim, Expr, Op
@@ -25,7 +26,7 @@ def require(scope: Scope, condition: Expr, fault: Diagnostic, quoted: tuple[Expr
         store(scope, Scalar(Check(condition, TRUE, fault, quoted)), "", fault.span, required=True)
     else:
         scope.system.checks.append(
-            Check(build.select(build.all_of(guards), condition, TRUE), TRUE, fault, quoted)
+            Check(build.select(conjunction(guards), condition, TRUE), TRUE, fault, quoted)
         )
 
 

@@ -7,6 +7,7 @@ from einc.compiler.frontend.elementwise import condition
 from einc.compiler.frontend.filters import filtered
 from einc.compiler.frontend.indices import Index, Pack, flattened
 from einc.compiler.frontend.integers import fixed_extent
+from einc.compiler.frontend.limits import FAMILY_COST
 from einc.compiler.frontend.mentions import mentions, sole_reduction
 from einc.compiler.frontend.ranges import Pins, declare, infer, unroll_over, unrolled
 from einc.compiler.frontend.scope import Scope
@@ -44,6 +45,7 @@ def parts_of(scope: Scope, clause: tree.Clause, family: Sequence[tree.Clause]) -
 
 
 def _part(outer: Scope, clause: tree.Clause, family: Sequence[tree.Clause], pins: Pins) -> Part:
+    outer.spend(FAMILY_COST, clause.span)
     first_use = len(outer.system.uses)
     scope, binders = outer, list[Index | Pack]()
     for slot in clause.slots:
@@ -73,7 +75,9 @@ def _part(outer: Scope, clause: tree.Clause, family: Sequence[tree.Clause], pins
         unfiltered = replace(scope, around=replace(scope.around, guards=outer.around.guards))
         until = condition(unfiltered, unfiltered.evaluate(clause.until), clause.until.span)
     system = outer.system
-    offsets = [use.subscript for use in system.uses[first_use:] if use.array in system.unfinished and not use.bare]
+    offsets = [
+        use.subscript for use in system.uses[first_use:] if use.array in system.unfinished and not use.bare
+    ]
     stepping = frozenset[str]().union(*map(free_indices, offsets))
     return Part(clause, tuple(binders), scope, value, build.all_of([exact, where]), until, stepping)
 
@@ -91,7 +95,10 @@ def _is_position(scope: Scope, slot: tree.Name) -> bool:
         return scope.home.has_const(slot.name) and is_integer(scope.evaluate(slot))
     # The length of a tuple of arrays is a tuple.
     integers = all(map(is_integer, value.fields)) if isinstance(value, Tuple) else is_integer(value)
-    return integers and value is not scope.system.loose_inputs.get(slot.name)
+    return (
+        integers
+        and next(level for level in scope.names if slot.name in level) is not scope.system.loose_inputs
+    )
 
 
 def _check_new_index(scope: Scope, slot: tree.Node, new: Index | Pack, earlier: list[Index | Pack]) -> None:

@@ -78,6 +78,7 @@ def by_field(
     scope: Scope, values: Sequence[Value], span: Span, apply: Callable[[list[Value]], Value]
 ) -> Tuple:
     """Apply to each field of the tuples; any other value goes with every field."""
+    scope.spend(1, span)
     counts = sorted({len(value.fields) for value in values if isinstance(value, Tuple)})
     if len(counts) > 1:
         raise scope.error(
@@ -124,6 +125,7 @@ def _depth(value: Numeric) -> int:
 
 def choose(scope: Scope, test: Expr, then: Value, otherwise: Value, span: Span) -> Value:
     """The value of an `if` that is decided at run time."""
+    scope.spend(1, span)
     pair = [then, otherwise]
     if any(isinstance(each, Tuple) for each in pair) and all(
         isinstance(each, Tuple | Scalar) for each in pair

@@ -43,23 +43,18 @@ from einc.runtime.errors import EincError, Span
 
 def evaluate(node: tree.Expression, scope: Scope) -> Value:
     system = scope.system
-    system.steps += 1
     system.visited.add(node)
-    if system.steps > limits.MAX_STEPS:
-        message = f"with its functions inlined, this kernel has more than {limits.MAX_STEPS:,} expressions"
-        raise limits.exceeded(message, _outermost(scope, node), "write repeated calls as a recurrence")
+    scope.spend(
+        limits.NAME_COST if isinstance(node, tree.Name | tree.Constant | tree.Chain) else 1, node.span
+    )
     if system.nesting >= limits.MAX_NESTING:
         message = f"expressions and calls are nested more than {limits.MAX_NESTING} deep"
-        raise limits.exceeded(message, _outermost(scope, node), "write repeated calls as a recurrence")
+        raise scope.past_limit(message, node.span, "write repeated calls as a recurrence")
     system.nesting += 1
     try:
         return shallow(scope, _value(node, scope), node.span)
     finally:
         system.nesting -= 1
-
-
-def _outermost(scope: Scope, node: tree.Node) -> Span:
-    return scope.around.calls[0][1] if scope.around.calls else node.span
 
 
 def _value(node: tree.Expression, scope: Scope) -> Value:
@@ -172,6 +167,7 @@ def _const(scope: Scope, node: tree.Const, item: Item, span: Span) -> Value:
 def _chain(scope: Scope, node: tree.Chain) -> Value:
     value = scope.evaluate(node.first)
     for link in node.links:
+        scope.spend(1, link.span)
         if link.operator in ("&&", "||") and isinstance(value, Scalar):
             value = _short_circuit(scope, condition(scope, value, link.span), link)
         else:
@@ -189,6 +185,7 @@ def _binary(scope: Scope, operator: str, left: Value, right: Value, span: Span) 
 
 def _same(scope: Scope, left: Value, right: Value, span: Span) -> Expr:
     """`==` where a side exists at compile time only."""
+    scope.spend(limits.NAME_COST, span)
     match left, right:
         case (Choice(test, then, otherwise), other) | (other, Choice(test, then, otherwise)):
             return build.select(test, _same(scope, then, other, span), _same(scope, otherwise, other, span))
@@ -242,6 +239,7 @@ def _call(scope: Scope, node: tree.Call, piped: list[Argument]) -> Value:
 def _pipeline(scope: Scope, node: tree.Pipeline) -> Value:
     value = scope.evaluate(node.source)
     for stage in node.stages:
+        scope.spend(1, stage.span)
         piped = [Argument(value, stage.span)]
         if isinstance(stage, tree.Call):
             value = _call(scope, stage, piped)

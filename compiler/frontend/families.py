@@ -23,11 +23,13 @@ from einc.compiler.frontend.scope import Scope
 from einc.compiler.frontend.sizes import ZERO, doubt
 from einc.compiler.frontend.storage import check_rank
 from einc.compiler.frontend.system import Draft, Piece
-from einc.compiler.frontend.values import List, Numeric, Scalar, Value, View, counted, describe
+from einc.compiler.frontend.values import List, Numeric, Scalar, Type, Value, View, counted, describe
 from einc.compiler.ir import build
 from einc.compiler.ir.expressions import TRUE, Affine, Expr
 from einc.compiler.ir.traversal import free_indices
 from einc.grammar import tree
+
+_FEW_CLAUSES = 32
 
 
 class Family:
@@ -51,6 +53,7 @@ class Family:
         self.names: dict[Field, str] = {}
         # Whether a clause took a range from the others.
         self.consulted = False
+        self._first_sight: Value | None = None
 
     @property
     def label(self) -> str:
@@ -62,7 +65,14 @@ class Family:
             self.label, tuple(self.outlines), self.declared, system.sizes, system.depth, self.patience
         )
 
-    def value(self, reader: tree.Statement | None = None) -> Value:
+    def seen_by(self, reader: tree.Statement) -> Value:
+        """Among very many clauses, what one of them adds is left for the next pass to see."""
+        if len(self.clauses) <= _FEW_CLAUSES:
+            return self._value(reader)
+        self._first_sight = self._first_sight or self._value()
+        return self._first_sight
+
+    def _value(self, reader: tree.Statement | None = None) -> Value:
         survey = self.survey()
         own = next((n for n, clause in enumerate(self.clauses) if clause is reader), None)
         return assembled({field: self._view(survey, field, own) for field in survey.fields})
@@ -131,7 +141,7 @@ class Family:
             count = (
                 others.rank(first) - len(part.indices) - len(body.shape if isinstance(body, Numeric) else ())
             )
-            packs[0].indices = [self.scope.system.index(packs[0].label, packs[0].span) for _ in range(count)]
+            self.scope.system.fill(packs[0], [None] * count)
         for index, axis in zip(part.indices, axes if _has_rank(part) else (), strict=False):
             only_base_cases = axis.pointwise and axis.extent == ZERO
             if index.name in part.stepping:
@@ -212,11 +222,12 @@ class Family:
             self._check_axes(survey, field, bodies)
             shape = tuple(axis.extent for axis in survey.axes(field))
             check_rank(len(self.kept) + len(shape), self.clauses[0].span)
-            pieces = tuple(self._piece(survey, field, part, body, shape) for part, body in bodies)
+            type = survey.type(field)
+            pieces = tuple(self._piece(type, field, part, body, shape) for part, body in bodies)
             origin = scope.origin(self._label(field), self.clauses[0].name.span, len(self.kept))
-            draft = Draft(survey.type(field).dtype, origin, scope.around, self.kept, shape, pieces)
+            draft = Draft(type.dtype, origin, scope.around, self.kept, shape, pieces)
             scope.system.drafts[self._name(field)] = draft
-        return self.value()
+        return self._value()
 
     def _field_of(self, part: Part, field: Field) -> Numeric:
         for own, value in leaves(part.value):
@@ -247,14 +258,10 @@ class Family:
                 fault = scope.diagnostic("shape-mismatch", message, part.clause.span)
                 lengths[axis] = agree(scope, lengths[axis] or length, length, fault)
 
-    def _piece(
-        self, survey: Survey, field: Field, part: Part, body: Numeric, shape: tuple[Affine, ...]
-    ) -> Piece:
+    def _piece(self, type: Type, field: Field, part: Part, body: Numeric, shape: tuple[Affine, ...]) -> Piece:
         clause = part.clause
         trailing = self._fresh(shape[len(part.indices) :])
-        body = as_element(
-            part.scope, body, survey.type(field), Subject(f"`{self._label(field)}`", clause.body.span)
-        )
+        body = as_element(part.scope, body, type, Subject(f"`{self._label(field)}`", clause.body.span))
         expr = body.at(tuple(index.value for index in trailing[: len(body.shape)]))
         where = None if part.where == TRUE else part.where
         return Piece((*part.indices, *trailing), expr, clause.span, where, part.until)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from einc.compiler.frontend.elementwise import condition
 from einc.compiler.frontend.scope import Scope
 from einc.compiler.frontend.storage import bind
-from einc.compiler.ir import build
+from einc.compiler.frontend.system import conjunction
 from einc.compiler.ir.expressions import Expr
 from einc.grammar import tree
 
@@ -20,4 +20,4 @@ def filtered(scope: Scope, items: Sequence[tree.Binding | tree.Expression]) -> t
         else:
             tests.append(condition(scope, scope.evaluate(item), item.span))
             scope = scope.given(tests[-1])
-    return scope, build.all_of(tests)
+    return scope, conjunction(tests)

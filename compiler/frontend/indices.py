@@ -39,6 +39,7 @@ class Index:
 class Pack:
     """`..rest`. Its first use as a subscript shows how many indices it is."""
 
+    name: str
     label: str
     span: Span
     indices: list[Index] | None = None
@@ -58,7 +59,7 @@ def label_of(name: str) -> str:
 
 def age(name: str) -> int:
     """Lower for an index that was declared earlier."""
-    return int(name.partition("#")[2])
+    return int(name.split("#")[1])
 
 
 def by_name(indices: Iterable[Index]) -> dict[str, Index]:

@@ -35,6 +35,8 @@ def whole_number(scope: Scope, value: Value, what: str, span: Span) -> Expr:
 
 def as_subscript(scope: Scope, expr: Expr, span: Span) -> Expr:
     """Affine if its other parts are known before the run; a part that is read from data stays in place."""
+    if isinstance(expr, Affine):
+        return expr
 
     def name(part: Expr) -> Affine | None:
         safe = not (scope.around.guards and can_fail(part))

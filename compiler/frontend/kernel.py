@@ -185,7 +185,9 @@ class Kernel:
         }
         self.system.loose_inputs = {name: value for name, value in inputs.items() if name not in bounds}
         self.system.may_print = True
-        order, defined = definitions(self._scope.with_names(inputs), self._statements)
+        order, defined = definitions(
+            self._scope.with_names(inputs).with_names(self.system.loose_inputs), self._statements
+        )
         outputs = {name: results.add(value, name, span) for name, value, span in _unread(order, defined)}
         return outputs | results.observed(self._signature)
 

@@ -7,8 +7,13 @@ from contextlib import contextmanager
 
 from einc.runtime.errors import Diagnostic, EincError, Span, error
 
-# Expressions evaluated, counting each inlined call, unrolled step and pass over a recurrence.
-MAX_STEPS = 100_000
+# The size of a kernel with its calls inlined and its lists unrolled. An operation counts 1.
+MAX_OPERATIONS = 25_000
+NAME_COST = 0.2
+FAMILY_COST = 5
+# The same, with each pass over a recurrence counted.
+MAX_EFFORT = 200_000
+MAX_NESTED_RECURRENCES = 6
 # Expressions inside each other, through calls.
 MAX_NESTING = 400
 MAX_RANK = 32
@@ -31,5 +36,8 @@ def deep_stack() -> Iterator[None]:
         sys.setrecursionlimit(usual + MAX_NESTING * _FRAMES_PER_LEVEL)
         try:
             yield
+        except RecursionError:
+            # What nests without expressions, such as a chain of imports, has no count of its own.
+            raise exceeded("this program is nested too deeply", None) from None
         finally:
             sys.setrecursionlimit(usual)

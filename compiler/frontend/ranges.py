@@ -69,9 +69,9 @@ def declare(
     """The scope inside a new index."""
     system = scope.system
     if isinstance(slot, tree.Rest):
-        pack = Pack(slot.name, slot.span)
+        pack = system.pack(slot.name, slot.span)
         if isinstance(known := scope.names.find(slot.name), Extents):
-            pack.indices = [system.index(slot.name, slot.span, length) for length in known.lengths]
+            system.fill(pack, known.lengths)
         return scope.inside(pack).with_names({slot.name: pack}), pack
     name = slot.index if isinstance(slot, tree.Ranged) else slot
     index = system.index(name.name, slot.span)

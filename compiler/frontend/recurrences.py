@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from einc.compiler.frontend.clauses import Part, parts_of
 from einc.compiler.frontend.families import Family, as_list
 from einc.compiler.frontend.indices import Index
+from einc.compiler.frontend.limits import MAX_NESTED_RECURRENCES
 from einc.compiler.frontend.ordering import Definition, Group
 from einc.compiler.frontend.outlines import MOST_PATIENT, Outline, leaves
 from einc.compiler.frontend.scope import Scope
@@ -48,7 +49,7 @@ class _Pass:
         inside: dict[str, Value] = {}
         for name, other in definition.sees[statement].items():
             if other in self.families:
-                inside[name] = self.families[other].value(statement)
+                inside[name] = self.families[other].seen_by(statement)
             elif other in self.group.definitions:
                 # A `let` that has failed in this pass is still to be worked out.
                 inside[name] = self.lets[other][name] if other in self.lets else number(False)
@@ -91,11 +92,18 @@ def settle(scope: Scope, group: Group, defined: Defined, define_one: DefineOne) 
     """The values of a group that holds a family."""
     system = scope.system
     unfinished, tolerant, patient = set(system.unfinished), system.tolerant, system.patient
+    if group.recursive and system.nested_recurrences >= MAX_NESTED_RECURRENCES:
+        message = f"recurrences are nested more than {MAX_NESTED_RECURRENCES} deep"
+        raise scope.past_limit(
+            message, group.definitions[0].statements[0].span, "make two of them one family"
+        )
     system.depth += 1
+    system.nested_recurrences += group.recursive
     try:
         return _settle(scope, group, defined, define_one)
     finally:
         system.depth -= 1
+        system.nested_recurrences -= group.recursive
         system.unfinished, system.tolerant, system.patient = unfinished, tolerant, patient
 
 

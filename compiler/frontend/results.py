@@ -4,10 +4,11 @@ from dataclasses import replace
 
 from einc.compiler.frontend.elementwise import numeric
 from einc.compiler.frontend.indices import flattened
-from einc.compiler.frontend.promotion import cast
+from einc.compiler.frontend.outlines import leaves
+from einc.compiler.frontend.promotion import cast, join
 from einc.compiler.frontend.scope import Scope
 from einc.compiler.frontend.storage import check_rank, store
-from einc.compiler.frontend.system import Draft, Piece, Sighting
+from einc.compiler.frontend.system import Draft, Piece, Sighting, Surroundings, conjunction
 from einc.compiler.frontend.values import (
     WEAK_FLOAT,
     Computed,
@@ -21,6 +22,7 @@ from einc.compiler.frontend.values import (
     View,
     is_numeric,
 )
+from einc.compiler.ir.equations import Origin
 from einc.compiler.ir.expressions import Affine, Read
 from einc.runtime.errors import Span
 from einc.runtime.signature import Signature, Structure
@@ -79,28 +81,56 @@ class Results:
         sightings = [each for each in self._scope.system.sightings if is_numeric(each.value)]
         sightings.sort(key=lambda each: (-len(each.around.calls), -len(each.around.binders)))
         named = {each.name: each for each in sightings}
+        found = {}
         for name in signature.observed:
             if name not in named:
                 help = f"it defines {', '.join(sorted(named))}" if named else "it defines no names"
                 message = f"`{signature.kernel}` has no value `{name}` to observe"
                 raise self._scope.error("unknown-name", message, self._scope.system.span, help=help)
-        return {name: self._observe(named[name], named[name].value, name) for name in signature.observed}
+            # An unrolled definition is met once for each step.
+            steps = [each for each in sightings if _place(each) == _place(named[name])]
+            found[name] = self._observe(steps, name)
+        return found
 
-    def _observe(self, sighting: Sighting, value: Value, label: str) -> Structure:
+    def _observe(self, steps: list[Sighting], label: str) -> Structure:
         """An inner value has a leading axis for each index around it, and is zero where not reached."""
-        if isinstance(value, Tuple):
-            return tuple(self._observe(sighting, each, f"{label}.{n}") for n, each in enumerate(value.fields))
-        around, span, system = sighting.around, sighting.span, self._scope.system
-        if not (around.binders or around.guards):
-            return self.add(value, label, span)
-        array = self._concrete(numeric(self._scope, value, "an observed value", span))
-        kept = tuple(flattened(around.binders))
-        check_rank(len(kept) + len(array.shape), span)
-        own = tuple(system.index("", span, length) for length in array.shape)
-        piece = Piece(own, array.at(tuple(index.value for index in own)), span)
-        origin = replace(self._scope.origin(label, span, 0), calls=around.calls)
-        name = system.name(label)
-        system.drafts[name] = Draft(
-            array.type.dtype, origin, around, kept, array.shape, (piece,), exposed=True
+        last = steps[-1]
+        if isinstance(last.value, Tuple):
+            fields = (
+                [replace(each, value=field) for field in each.value.fields]
+                for each in steps
+                if isinstance(each.value, Tuple)
+            )
+            return tuple(
+                self._observe(list(each), f"{label}.{n}") for n, each in enumerate(zip(*fields, strict=True))
+            )
+        if not (last.around.binders or last.around.guards):
+            return self.add(last.value, label, last.span)
+        system = self._scope.system
+        arrays = [
+            self._concrete(numeric(self._scope, each.value, "an observed value", last.span)) for each in steps
+        ]
+        dtype = join(array.type for array in arrays).dtype
+        pieces = []
+        for step, array in zip(steps, arrays, strict=True):
+            own = [system.index("", last.span, length) for length in array.shape]
+            body = cast(array.at(tuple(index.value for index in own)), dtype)
+            where = conjunction(step.around.guards) if step.around.guards else None
+            pieces.append(Piece((*flattened(step.around.binders), *own), body, last.span, where))
+        check_rank(len(pieces[0].indices), last.span)
+        shape = tuple(
+            system.sizes.extent([system.sizes.largest(index.value + 1, system.indices) for index in along])
+            for along in zip(*(piece.indices for piece in pieces), strict=True)
         )
+        name = system.name(label)
+        origin = Origin(label, last.span, last.around.calls)
+        system.drafts[name] = Draft(dtype, origin, Surroundings(), (), shape, tuple(pieces))
         return self._output(name)
+
+
+def _place(sighting: Sighting) -> object:
+    ranks = [
+        (field, len(value.shape)) for field, value in leaves(sighting.value) if isinstance(value, Numeric)
+    ]
+    around = sighting.around
+    return sighting.name, sighting.span, around.calls, len(flattened(around.binders)), ranks

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
+from einc.compiler.frontend import limits
 from einc.compiler.frontend.indices import Index, Pack
 from einc.compiler.frontend.modules import Namespace, in_library
 from einc.compiler.frontend.sizes import Sizes
@@ -39,6 +40,22 @@ class Scope:
 
     def evaluate(self, node: tree.Expression) -> Value:
         return self.evaluator(node, self)
+
+    def spend(self, cost: float, span: Span) -> None:
+        system = self.system
+        system.operations += cost
+        system.effort += cost
+        if system.operations > limits.MAX_OPERATIONS:
+            message = f"with its functions inlined, this kernel has over {limits.MAX_OPERATIONS:,} operations"
+            raise self.past_limit(
+                message, span, "write repeated calls as a recurrence, and pass data as arguments"
+            )
+        if system.effort > limits.MAX_EFFORT:
+            message = "working out the types and shapes of these recurrences takes too long"
+            raise self.past_limit(message, span, "nest fewer recurrences, or give their ranges and types")
+
+    def past_limit(self, message: str, span: Span, help: str) -> EincError:
+        return limits.exceeded(message, self.around.calls[0][1] if self.around.calls else span, help)
 
     def with_names(self, values: Mapping[str, Value]) -> Scope:
         return replace(self, names=Names(values, self.names))

@@ -55,8 +55,9 @@ class Sizes:
         self._by_definition: dict[Expr, Affine] = {}
 
     def given(self, name: str, definition: Expr | None, span: Span, label: str = "") -> Affine:
-        """A length of an argument, or with no definition an i64 argument."""
-        self.table[name] = Size("given", definition, span, label, len(self.table), definition is not None)
+        """A size made from the lengths of arguments, or with no definition an i64 argument."""
+        natural = definition is not None and self._is_natural(definition)
+        self.table[name] = Size("given", definition, span, label, len(self.table), natural)
         return size(name)
 
     def of(self, expr: Expr, span: Span | None = None, label: str = "") -> Affine:
@@ -169,8 +170,12 @@ class Sizes:
 
     def _choose(self, name: str, values: list[Affine]) -> Affine:
         sign = 1 if name == "max" else -1
+        # Of values that differ by a constant, the last in this order is the one that counts.
+        parts = sorted(
+            (p for each in values for p in self._operands(name, each)), key=lambda p: p.constant * sign
+        )
         kept: list[Affine] = []
-        for value in sorted({part for each in values for part in self._operands(name, each)}, key=_terms):
+        for value in sorted({part.terms: part for part in parts}.values(), key=_terms):
             if not any(self._prove((other - value) * sign, count()) for other in kept):
                 kept = [other for other in kept if not self._prove((value - other) * sign, count())]
                 kept.append(value)
@@ -196,10 +201,10 @@ class Sizes:
         match expr:
             case Affine():
                 return self._prove(expr, count())
-            case Op("add" | "mul" | "quot" | "min" | "rem", (Affine() as a, Affine() as b)):
-                return self._is_natural(a) and self._is_natural(b)
+            case Op("add" | "mul" | "quot" | "min" | "rem", operands):
+                return all(map(self._is_natural, operands))
             case Op("max", operands):
-                return any(isinstance(each, Affine) and self._is_natural(each) for each in operands)
+                return any(map(self._is_natural, operands))
         return isinstance(expr, Dim)
 
     def _prove(self, value: Affine, steps: Iterator[int]) -> bool:
@@ -222,7 +227,11 @@ class Sizes:
         entry = self.table.get(variable.name)
         if entry is None:
             return (0, 0), [], False
-        bounds = [ZERO] if entry.natural and factor > 0 else []
+        natural = entry.natural or any(
+            self.table[other.name].natural and value == size(variable.name)
+            for other, value in self.equal.items()
+        )
+        bounds = [ZERO] if natural and factor > 0 else []
         if entry.kind == "derived" and isinstance(entry.definition, Op):
             name = entry.definition.name
             if name in ("max", "min") and (operands := self._operands(name, entry.definition)):

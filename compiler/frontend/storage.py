@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from einc.compiler.frontend.indices import Index, flattened
-from einc.compiler.frontend.limits import MAX_EXPRESSION_DEPTH, MAX_RANK, exceeded
+from einc.compiler.frontend.limits import FAMILY_COST, MAX_EXPRESSION_DEPTH, MAX_RANK, NAME_COST, exceeded
 from einc.compiler.frontend.scope import Scope
 from einc.compiler.frontend.system import Draft, Piece
 from einc.compiler.frontend.values import Axis, Computed, List, Numeric, Scalar, Tuple, Value, View
@@ -16,6 +16,7 @@ from einc.runtime.errors import Span
 
 def store(scope: Scope, value: Numeric, label: str, span: Span, required: bool = False) -> Scalar | View:
     system = scope.system
+    scope.spend(FAMILY_COST if value.shape else 1, span)
     indices = tuple(system.index("", span, length) for length in value.shape)
     piece = Piece(indices, value.at(tuple(each.value for each in indices)), span)
     kept = needed_indices(scope, [piece.body, *value.shape])
@@ -59,9 +60,11 @@ def bind(scope: Scope, value: Value, label: str, span: Span) -> Value:
     """The value as a name or a parameter holds it: computed once, however often it is used."""
     match value:
         case Tuple():
+            scope.spend(NAME_COST * len(value.fields), span)
             fields = enumerate(value.fields)
             return Tuple(tuple(bind(scope, field, label and f"{label}.{n}", span) for n, field in fields))
         case List():
+            scope.spend(NAME_COST * len(value.items), span)
             return List(tuple(bind(scope, item, "", span) for item in value.items))
         case Computed():
             return store(scope, value, label, span)
@@ -88,7 +91,9 @@ def as_plain_array(scope: Scope, value: Value) -> Value:
         case Tuple():
             return Tuple(tuple(as_plain_array(scope, field) for field in value.fields))
         case View() if value.array not in scope.system.unfinished and any(a.overhanging for a in value.axes):
-            if value.whole:
+            if value.whole and all(
+                isinstance(s, Affine) and scope.sizes.never_negative(s) for s in value.leading
+            ):
                 return replace(value, plain=True, axes=tuple(map(Axis, value.shape)))
             return Computed(shape=value.shape, type=value.type, at=value.at)
     return value

@@ -120,7 +120,7 @@ def _unpacked(scope: Scope, given: Sequence[Subscript | Pack], rank: int, span: 
     taken = sum(len(each.indices or ()) if isinstance(each, Pack) else 1 for each in given)
     for pack in open_packs:
         if rank >= max(taken, 1) or not scope.system.tolerate():
-            pack.indices = [scope.system.index(pack.label, pack.span) for _ in range(rank - taken)]
+            scope.system.fill(pack, [None] * (rank - taken))
     subscripts = []
     for each in given:
         if isinstance(each, Pack):

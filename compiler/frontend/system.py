@@ -1,13 +1,15 @@
 """The program while it is being built. All that a definition adds can be taken back, to try it again."""
 
-from collections.abc import Iterator, Mapping
+from collections import ChainMap
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
-from einc.compiler.frontend.indices import Index, Pack
+from einc.compiler.frontend.indices import Index, Pack, by_name
 from einc.compiler.frontend.ordering import Order
 from einc.compiler.frontend.sizes import ZERO, Sizes
 from einc.compiler.frontend.values import Axis, Numeric, Value
+from einc.compiler.ir import build
 from einc.compiler.ir.equations import Batch, Input, Origin
 from einc.compiler.ir.expressions import Affine, Check, Expr
 from einc.compiler.ir.traversal import fresh_name, reads, variables
@@ -45,10 +47,7 @@ class Piece:
 
 @dataclass(frozen=True)
 class Draft:
-    """A family whose surroundings may still lack their ranges. The `kept` ones are its leading axes.
-
-    An `exposed` one is an output, so it is zero where its surroundings do not run.
-    """
+    """A family whose surroundings may still lack their ranges. The `kept` ones are its leading axes."""
 
     dtype: DType
     origin: Origin
@@ -57,7 +56,6 @@ class Draft:
     shape: tuple[Affine, ...]
     pieces: tuple[Piece, ...]
     required: bool = False
-    exposed: bool = False
 
 
 @dataclass(frozen=True)
@@ -83,6 +81,11 @@ class Sighting:
     around: Surroundings
 
 
+class Mark(NamedTuple):
+    operations: float
+    lengths: tuple[int, ...]
+
+
 class System:
     def __init__(self, span: Span, reserved: set[str], fixed: Mapping[str, int]) -> None:
         self.span = span
@@ -90,7 +93,9 @@ class System:
         self.may_print = False
         self.inputs: dict[str, Input] = {}
         self.drafts: dict[str, Draft] = {}
-        self.indices: dict[str, Index] = {}
+        self._indices: dict[str, Index] = {}
+        # A pack may learn its indices in a pass that is taken back, so those are kept apart.
+        self.indices = ChainMap(self._indices, {})
         self.checks: list[Check] = []
         self.uses: list[Use] = []
         self.warnings: list[Diagnostic] = []
@@ -110,7 +115,9 @@ class System:
         self.tolerated = 0
         # Whether ranges still wait for extents that are unknown.
         self.patient = True
-        self.steps = 0
+        self.operations = 0.0
+        self.effort = 0.0
+        self.nested_recurrences = 0
         self.visited: set[tree.Expression] = set()
         self.nesting = 0
         # Inputs of which another type or rank might have avoided an error, likeliest last.
@@ -140,9 +147,19 @@ class System:
         return name
 
     def index(self, label: str, span: Span, stop: Affine | None = None) -> Index:
-        made = Index(f"{label}#{len(self.indices)}", label, span, [ZERO], [] if stop is None else [stop])
+        made = Index(f"{label}#{len(self._indices)}", label, span, [ZERO], [] if stop is None else [stop])
         self.indices[made.name] = made
         return made
+
+    def pack(self, label: str, span: Span) -> Pack:
+        return Pack(self.index(label, span).name, label, span)
+
+    def fill(self, pack: Pack, stops: Sequence[Affine | None]) -> None:
+        pack.indices = [
+            Index(f"{pack.name}#{n}", pack.label, pack.span, [ZERO], [] if stop is None else [stop])
+            for n, stop in enumerate(stops)
+        ]
+        self.indices.maps[1].update(by_name(pack.indices))
 
     def tolerate(self) -> bool:
         """Whether a misfit may come from a family's provisional type. If so, it is looked at again later."""
@@ -156,21 +173,22 @@ class System:
                 (self.inputs[name].origin.name, lacks) for name in reversed(sources) if name in self.inputs
             ]
 
-    def mark(self) -> tuple[int, ...]:
-        return tuple(map(len, self._records()))
+    def mark(self) -> Mark:
+        return Mark(self.operations, tuple(map(len, self._records())))
 
-    def rollback(self, mark: tuple[int, ...]) -> None:
-        *_, names = mark
+    def rollback(self, mark: Mark) -> None:
+        self.operations = mark.operations
+        *_, names = mark.lengths
         while len(self._names) > names:
             name, stem = self._names.popitem()
             if name != stem:
                 self._suffixes[stem] = int(name.rpartition("_")[2]) - 1
-        for record, length in zip(self._records(), mark, strict=True):
+        for record, length in zip(self._records(), mark.lengths, strict=True):
             _truncate(record, length)
 
     def _records(self) -> tuple[list[Any] | dict[Any, Any], ...]:
         lists = (self.checks, self.uses, self.warnings, self.batches, self.sightings, self.prints)
-        return (*lists, self.drafts, self.indices, self.constants, self.sizes.equal, self._names)
+        return (*lists, self.drafts, self._indices, self.constants, self.sizes.equal, self._names)
 
     def sources(self, expr: Expr) -> Iterator[str]:
         """The arrays and sizes that `expr` needs, nearest first."""
@@ -186,6 +204,14 @@ class System:
                         pending += [e for piece in self.drafts[name].pieces for e in piece.expressions]
                     elif name in self.sizes.table and (definition := self.sizes.table[name].definition):
                         pending.append(definition)
+
+
+def conjunction(conditions: Sequence[Expr]) -> Expr:
+    """Tested from the first to the last, as a shallow tree however many there are."""
+    if len(conditions) <= 8:
+        return build.all_of(conditions)
+    half = len(conditions) // 2
+    return build.all_of([conjunction(conditions[:half]), conjunction(conditions[half:])])
 
 
 def _truncate(record: list[Any] | dict[Any, Any], length: int) -> None:

@@ -202,6 +202,19 @@ CASES = {
         {"x": V},
         np.cumsum(V),
     ),
+    "any axes around a recurrence": (
+        "let y[..r] = { let h[-1] = 0; let h[t] = h[t - 1] + x[..r, t]; h[1] }; y",
+        {"x": [M, M]},
+        np.sum([M, M], -1),
+    ),
+    "a family handed back under a negative index": (
+        """
+        let ramp = |v| { let h[-1] = v; let h[k in 0..2] = h[k - 1] + 1; h }
+        let y[t in -1..2] = ramp(t)[1]; y[0] + sum[t in -1..0](y[t])
+        """,
+        {},
+        3,
+    ),
     "a reduction over any axes": ("sum[..all](x[..all])", {"x": M}, 21.0),
     "a filter keeps the earlier clause": (
         "let y[i] = -1.0; let y[i] = x[i] where x[i] > 1; y",

@@ -31,7 +31,7 @@ def test_error_text(source, text):
 
 
 def test_inlining_that_doubles_at_each_level_meets_the_limit(monkeypatch):
-    monkeypatch.setattr(limits, "MAX_STEPS", 2000)
+    monkeypatch.setattr(limits, "MAX_OPERATIONS", 2000)
     functions = [f"fn g{n}(v) {{ g{n + 1}(v) + g{n + 1}(v + 1) }}" for n in range(60)]
     error = failure("\n".join([*functions, "fn g60(v) { v }", "let y = g0(x)"]), x=1.0)
     assert (error.code, error.line) == ("limit", 62)
@@ -58,7 +58,7 @@ def test_what_is_too_deep_meets_a_limit(source):
         ("let y = x" + " |> next" * 300 + "\nfn next(v) { v + 1 }", 301),
         ("let y = " + " + ".join(["x"] * 400), 400),
         ("let y[i] = { let a = x[i]; " + "let a = 0.5 * (a + a) + 1; " * 500 + "a }", 501),
-        ("let y[i] = " + "".join(f"if x[i] == {n} {{ {n} }} else " for n in range(300, 0, -1)) + "{ 0 }", 1),
+        ("let y[i] = " + "".join(f"if x[i] == {n} {{ {n} }} else " for n in range(120, 0, -1)) + "{ 0 }", 1),
     ],
     ids=["sum", "pipeline", "sum of arrays", "lets", "else if"],
 )

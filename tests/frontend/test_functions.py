@@ -95,6 +95,19 @@ def test_observed_values_gain_the_indices_around_them():
     assert failure(source, x=M, observed=("y",)).diagnostic.help == "it defines h, top, z"
 
 
+def test_an_unrolled_value_is_observed_at_every_step():
+    source = "let fs = [sqrt, abs]\nlet y[k] = { let z = fs[k](x); z + 1 }"
+    assert_same(run(source, x=[4.0, 9.0], observed=("z",))["z"], [[2.0, 3.0], [4.0, 9.0]])
+
+
+def test_an_input_of_main_is_a_position_once_it_is_an_argument():
+    assert_same(run("fn g(n) { let y[(0)] = 1; let y[n] = 2; y }\nlet z = g(n)", n=2), {"z": [1, 0, 2]})
+
+
+def test_a_size_solved_from_an_argument_is_never_negative():
+    assert failure("pub fn f(x: [float; N + 1]) { N }", x=[]).code == "shape-mismatch"
+
+
 def test_fixed_sizes_are_literals_and_are_checked():
     source = "pub fn f(x: [float; 2 * H], n: int) { let y[i in 0..H + n] = x[i]; y }"
     program = program_of(source, x=[1, 2], n=1, sizes={"H": 1, "n": 1})
