@@ -1,0 +1,5 @@
+"""Dense linear algebra. The source is `linalg.ein`."""
+
+from einc.stdlib import expose
+
+globals().update(expose("linalg"))
