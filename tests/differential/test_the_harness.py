@@ -8,6 +8,8 @@ from random import Random
 import numpy as np
 import pytest
 
+from einc.compiler import pipeline
+from einc.compiler.analysis import analyse
 from einc.compiler.ir import build
 from einc.compiler.ir.expressions import Op
 from einc.compiler.ir.traversal import rewrite
@@ -30,19 +32,28 @@ CASE = Case(
 )
 
 
-def test_a_planted_fault_is_found_and_cut_down(monkeypatch):
-    def without_tanh(node):
-        return build.op("sin", *node.operands) if isinstance(node, Op) and node.name == "tanh" else node
+def without_tanh(node):
+    return build.op("sin", *node.operands) if isinstance(node, Op) and node.name == "tanh" else node
 
-    def faulty(program):
-        families = {
-            name: replace(
-                each, equations=tuple(replace(e, body=rewrite(e.body, without_tanh)) for e in each.equations)
-            )
-            for name, each in program.families.items()
-        }
-        return replace(program, families=families)
 
+def faulty(program):
+    families = {
+        name: replace(
+            each, equations=tuple(replace(e, body=rewrite(e.body, without_tanh)) for e in each.equations)
+        )
+        for name, each in program.families.items()
+    }
+    return replace(program, families=families)
+
+
+def test_wrong_compiled_code_is_found(monkeypatch):
+    monkeypatch.setattr(pipeline, "analyse", lambda program: faulty(analyse(program)))
+    with pytest.raises(compare.Disagreement, match="backend: wrong result") as caught:
+        compare.check_compiled(CASE)
+    assert caught.value.case.runs == CASE.runs[1:]
+
+
+def test_a_fault_in_the_analysis_is_found_and_cut_down(monkeypatch):
     def examine(case):
         try:
             compare.check_analysis(case)
