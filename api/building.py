@@ -1,6 +1,5 @@
 """Compiles a source file ahead of time into the files of a package."""
 
-import contextlib
 import json
 import warnings
 from collections.abc import Iterator, Mapping
@@ -10,7 +9,7 @@ from typing import Literal
 
 import numpy as np
 
-from einc.checking import waits_for_a_call
+from einc.checking import excuse, waits_for_a_call
 from einc.compiler.frontend.modules import in_library
 from einc.packages import CODE, FORMAT, GENERATED, INDEX, SOURCES, Index, seal, sources_stamp
 from einc.python_signature import default_value
@@ -83,12 +82,20 @@ def _compilations(unit: Unit, declaration: Declaration) -> Iterator[tuple[str, S
         optional = {p.name: v for p in declaration.parameters if (v := _optional(p, float_type)) is not None}
         for suffix, given in (("", required), (".optional", optional | required)):
             signature = _signature(declaration, given)
-            if signature not in built:
-                built.add(signature)
+            if signature in built:
+                continue
+            built.add(signature)
+            try:
+                artifact = unit.artifact(signature, exact=False)
+            except EincError as raised:
                 # Optional arguments may exclude each other, or be needed at compile time.
-                with contextlib.suppress(EincError) if suffix else contextlib.nullcontext():
-                    artifact = unit.artifact(signature, exact=False)
-                    yield f"{declaration.name}.{float_type}{suffix}", signature, artifact
+                if suffix:
+                    continue
+                if not (warning := excuse(declaration, raised)):
+                    raise
+                warnings.warn(warning, stacklevel=2)
+            else:
+                yield f"{declaration.name}.{float_type}{suffix}", signature, artifact
 
 
 def _signature(declaration: Declaration, given: Mapping[str, object]) -> Signature:

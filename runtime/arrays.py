@@ -27,7 +27,7 @@ class Place:
     """An argument or a part of one: its name in messages, and its parameter in the source."""
 
     name: str
-    span: Span
+    span: Span | None
 
     def refusal(self, problem: str, help: str = "", code: str = "type-mismatch") -> EincError:
         return error(Diagnostic(code, f"`{self.name}` {problem}", self.span, help=help))

@@ -238,6 +238,12 @@ def test_files_that_cannot_be_loaded(tmp_path):
     assert (caught.value.line, caught.value.column) == (2, 5)
 
 
+def test_the_library_exposes_its_kernels():
+    from einc.stdlib.signal import lfilter
+
+    assert pickle.loads(pickle.dumps(lfilter))([1.0], [1.0, -0.5], [1.0, 0.0, 0.0]).tolist() == [1, 0.5, 0.25]
+
+
 def test_pytorch_in_and_out(m):
     import torch
 
