@@ -191,7 +191,7 @@ class _Explainer:
         reason = "slower at these sizes" if self.evaluator else "used at other sizes"
         declined = [f"{_description(other)}: {reason}" for other in stage.variants if other is not variant]
         if isinstance(stage.step, Time) and not any(
-            isinstance(s, For) and s.lanes > 1 for s in statements(variant.block)
+            isinstance(s, For) and (s.lanes > 1 or s.scan) for s in statements(variant.block)
         ):
             declined.append(
                 "lanes and threads: each step needs the one before; an independent batch axis would allow them"
@@ -240,6 +240,8 @@ def _description(variant: Variant) -> str:
         *([f"time along {', then '.join(times)}"] if times else []),
         *([f"lanes over {', '.join(lanes)}"] if lanes else ["no loop on lanes"]),
         *([f"register tiles over {', '.join(rows)}"] if rows else []),
+        *(f"a linear scan along {name}" for name in dict.fromkeys(loop.index for loop in loops if loop.scan)),
+        *(["by anti-diagonals"] if variant.strategy.antidiagonals else []),
         *(["work off the state in blocks of steps"] if variant.strategy.in_blocks else []),
         *(f"{name} {'packed' if packed else 'in transposed tiles'}" for name, packed in copies.items()),
         *(["each step shared out"] if variant.strategy.threads_in_a_step else []),

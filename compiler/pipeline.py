@@ -16,6 +16,7 @@ from einc.compiler.ir.loops import Machine
 from einc.compiler.lower.routine import Lowered, Overrides, lower
 from einc.compiler.schedule.report import PlanReport
 from einc.compiler.schedule.stages import schedule
+from einc.compiler.transform.bands import narrow_to_bands
 from einc.compiler.transform.hoist import hoist
 from einc.compiler.transform.inline import inline
 from einc.compiler.transform.outputs import separate_outputs
@@ -79,6 +80,7 @@ def _plan(program: Program, settings: Settings, kept_whole: Collection[str]) -> 
 
 def optimise(program: Program, within_recurrences: bool) -> Program:
     program = inline(program)  # first, so that the others see through copies and views
+    program = narrow_to_bands(program)
     program = hoist(program, within_recurrences)  # gives each reduction its own indices
     program = running_reductions(program)  # leaves reads of the last step
     program = snapshots(program)  # so it comes after

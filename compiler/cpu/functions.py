@@ -14,6 +14,7 @@ from einc.compiler.ir.equations import Program
 from einc.compiler.ir.expressions import integer
 from einc.compiler.ir.loops import Block, Buffer, For, Machine, Nest, Store, expressions, statements
 from einc.compiler.ir.traversal import reads
+from einc.compiler.lower.storage import CACHE_LINE
 from einc.runtime.abi import Slot
 
 _BYTE = ir.IntType(8)
@@ -67,6 +68,9 @@ class Functions:
     ) -> ir.Function:
         """The arrays are arguments so that LLVM can be told that they do not overlap."""
         function = self._declare(name, [POINTER] * len(arrays) + [I64] * len(tiles))
+        # Spilled vectors should not straddle cache lines, nor short loops become calls of memcpy.
+        function.attributes.alignstack = CACHE_LINE
+        set.add(function.attributes, '"no-builtins"')
         for argument in function.args[: 1 + len(arrays)]:
             argument.add_attribute("noalias")
         code = Code(function, self.frame, self.processor, self.machine)

@@ -73,6 +73,28 @@ class Memory:
     def address(self, name: str, subscripts: tuple[Expr, ...], lane: int | None = None) -> ir.Value:
         """Of the cell in one lane, or a vector of them all."""
         buffer = self.buffer(name)
+        # The constant goes last, where the processor's addressing takes it and neighbours share the rest.
+        cells, constant_part = _without_constant(self._cells(buffer, subscripts, lane))
+        builder, cell = self.code.builder, stored_type(buffer.dtype)
+        pointer = offset(builder, self.base(name), self.value(cells), cell)
+        moved = offset(builder, pointer, I64(constant_part), cell)
+        moved.type = pointer.type
+        return moved
+
+    def _straddled(self, buffer: Buffer, subscripts: tuple[Expr, ...]) -> ir.Value | None:
+        """A load across two vectors of a local buffer, as a shuffle of them, which lets both stay in registers."""
+        first = build.literal(self._cells(buffer, subscripts, 0)) if buffer.padded else None
+        if first is None or buffer.home != "stack" or first % buffer.lanes == 0:
+            return None
+        builder, cells = self.code.builder, stored_type(buffer.dtype, buffer.lanes)
+        vector, lane = divmod(int(first), buffer.lanes)
+        low, high = (
+            load_cells(builder, offset(builder, self.base(buffer.name), I64(vector + n), cells), cells, None)
+            for n in (0, 1)
+        )
+        return shuffle(builder, low, high, range(lane, lane + buffer.lanes))
+
+    def _cells(self, buffer: Buffer, subscripts: tuple[Expr, ...], lane: int | None) -> Expr:
         if lane is not None:
             subscripts = tuple(substitute(at, {LANE: integer(lane)}) for at in subscripts)
         values: dict[Variable, Expr] = {
@@ -82,13 +104,7 @@ class Memory:
         cells: Expr = integer(0)
         for place, extent in zip(buffer.position, buffer.extents, strict=True):
             cells = build.op("add", _scaled(cells, extent), substitute(place, values))
-        # The constant goes last, where the processor's addressing takes it and neighbours share the rest.
-        cells, constant_part = _without_constant(cells)
-        builder, cell = self.code.builder, stored_type(buffer.dtype)
-        pointer = offset(builder, self.base(name), self.value(cells), cell)
-        moved = offset(builder, pointer, I64(constant_part), cell)
-        moved.type = pointer.type
-        return moved
+        return cells
 
     def load(self, name: str, subscripts: tuple[Expr, ...]) -> ir.Value:
         code, buffer = self.code, self.buffer(name)
@@ -99,6 +115,8 @@ class Memory:
         cells = stored_type(buffer.dtype, width)
         if kind == "uniform":
             loaded = load_cells(code.builder, self.address(name, subscripts), stored_type(buffer.dtype), None)
+        elif kind == "contiguous" and (pair := self._straddled(buffer, subscripts)) is not None:
+            loaded = pair
         elif kind == "contiguous":
             loaded = load_cells(
                 code.builder, self.address(name, subscripts, 0), cells, None if buffer.padded else mask
@@ -124,6 +142,10 @@ class Memory:
             store_cells(code.builder, self.address(name, subscripts), value, None)
             return
         value, mask = code.wide(value), code.lanes.mask
+        if kind == "backward":
+            lowest = self.address(name, subscripts, code.lanes.width - 1)
+            store_cells(code.builder, lowest, self._reversed(value), mask and self._reversed(mask))
+            return
         if kind != "contiguous":
             operands = [
                 value,
@@ -139,14 +161,15 @@ class Memory:
 
     def advance(self, name: str) -> None:
         buffer, builder = self.buffer(name), self.code.builder
-        width = self.code.lanes.width if buffer.padded else 1
-        cells, total = stored_type(buffer.dtype, width), literal_cells(buffer) // width
+        cells, total = stored_type(buffer.dtype, buffer.lanes), literal_cells(buffer) // buffer.lanes
         row = total // int(build.literal(buffer.extents[0]) or 1)
-        for place in reversed(range(row, total)):
-            older = load_cells(
-                builder, offset(builder, self.base(name), I64(place - row), cells), cells, None
-            )
-            store_cells(builder, offset(builder, self.base(name), I64(place), cells), older, None)
+        places = [offset(builder, self.base(name), I64(place), cells) for place in range(total)]
+        # The first row is left undefined, or it would take registers of its own.
+        moved = [ir.Constant(cells, ir.Undefined)] * row + [
+            load_cells(builder, at, cells, None) for at in places[:-row]
+        ]
+        for at, value in zip(places, moved, strict=True):
+            store_cells(builder, at, value, None)
 
     def _scalar(self, buffer: Buffer) -> ir.Value:
         """Read once at the top of the function, unless the function also sets it."""

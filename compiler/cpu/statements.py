@@ -15,11 +15,13 @@ from einc.compiler.cpu.code import I64, LANE, Code, Lanes, Values, first_lanes, 
 from einc.compiler.cpu.instructions import llvm_type
 from einc.compiler.cpu.memory import load_cells, store_cells
 from einc.compiler.cpu.reductions import written_out_size
+from einc.compiler.cpu.scan_loop import ScanLoop
 from einc.compiler.cpu.transposing import copy_rows, load_records, store_records
 from einc.compiler.cpu.values import Emitter
 from einc.compiler.ir import build
 from einc.compiler.ir.equations import Program
 from einc.compiler.ir.expressions import FALSE, TRUE, Affine, Expr, Read, Select, Variable, integer
+from einc.compiler.ir.intervals import upper_bounds
 from einc.compiler.ir.loops import (
     Advance,
     Allocate,
@@ -29,6 +31,7 @@ from einc.compiler.ir.loops import (
     For,
     If,
     Release,
+    Scan,
     Settled,
     Store,
 )
@@ -40,6 +43,7 @@ _Instance = Mapping[Variable, Affine]
 _LARGEST_UNROLLED = 1200
 # A body this large hides the cost of masks, so it is emitted once, masked.
 _MASKED_THROUGHOUT = 500
+_STEPS_AFTER_A_REFUSAL = 1024
 
 
 class Statements:
@@ -48,6 +52,8 @@ class Statements:
         self.memory = emitter.memory
         # For each stop flag, a variable that says whether it was false anywhere in this step.
         self._moving: dict[str, ir.Value] = {}
+        # The indices of loops with one iteration, whose value may differ between instances.
+        self._derived: dict[Variable, Expr] = {}
 
     def block(self, block: Block, instances: Sequence[_Instance]) -> Values:
         for statement in block:
@@ -76,7 +82,7 @@ class Statements:
     def _at(self, expr: Expr, instance: _Instance) -> Expr:
         unrolled = self.memory.unrolled
         moved = {name: unrolled.get(name, Affine(((name, 1),))) + shift for name, shift in instance.items()}
-        return substitute(expr, {**unrolled, **moved})
+        return substitute(substitute(expr, self._derived), {**unrolled, **moved})
 
     def _value(self, expr: Expr) -> ir.Value:
         return self.emitter.values([self._at(expr, {})])[0]
@@ -113,12 +119,29 @@ class Statements:
         count = literal_count(start, stop)
         if loop.width > 1:
             self._wide(loop, instances, start, stop)
+        elif count == 1 and not variables(loop.start).isdisjoint(instances[0]):
+            self._derived[Variable(loop.index)] = loop.start
+            self.block(loop.body, instances)
+            del self._derived[Variable(loop.index)]
+        elif loop.scan:
+            self._scanned(loop, loop.scan, *self.emitter.values([start, stop]))
         elif count is not None and isinstance(start, Affine) and _is_written_out(loop, count, len(instances)):
             for number in reversed(range(count)) if loop.order == "reverse" else range(count):
                 with self._unrolled(loop.index, start + number):
                     self.block(loop.body, instances)
+        elif loop.tile is None and integer(1) in upper_bounds(build.op("sub", stop, start)):
+            self._at_most_once(loop, instances, *self.emitter.values([start, stop]))
         else:
             self._narrow(loop, instances, *self.emitter.values([start, stop]))
+
+    def _at_most_once(
+        self, loop: For, instances: Sequence[_Instance], start: ir.Value, stop: ir.Value
+    ) -> None:
+        def once() -> Values:
+            self.code.bind(loop.index, start)
+            return self.block(loop.body, instances)
+
+        self.code.where(self.code.builder.icmp_signed("<", start, stop), once)
 
     @contextmanager
     def _unrolled(self, name: str, value: Affine) -> Iterator[None]:
@@ -163,6 +186,28 @@ class Statements:
 
         repeat(builder, [first, I64(0)], goes_on, body)
 
+    def _scanned(self, loop: For, scan: Scan, start: ir.Value, stop: ir.Value) -> None:
+        """Vectors of steps, and after each that is refused, and at the end, a stretch of single steps."""
+        builder, operations = self.code.builder, self.code.operations
+        vectors = ScanLoop(self.code, self.emitter, loop, scan, self._at)
+
+        def forward(carried: Values) -> Values:
+            reached = vectors.run(carried[0])
+            end = smaller(builder, builder.add(reached, I64(_STEPS_AFTER_A_REFUSAL)), stop)
+            self._narrow(loop, [{}], reached, end)
+            return [end]
+
+        def backward(carried: Values) -> Values:
+            reached = builder.add(vectors.run(builder.sub(carried[0], I64(1))), I64(1))
+            end = operations.apply("max", "i64", [builder.sub(reached, I64(_STEPS_AFTER_A_REFUSAL)), start])
+            self._narrow(loop, [{}], end, reached)
+            return [end]
+
+        if loop.order == "reverse":
+            repeat(builder, [stop], lambda carried: builder.icmp_signed(">", carried[0], start), backward)
+        else:
+            repeat(builder, [start], lambda carried: builder.icmp_signed("<", carried[0], stop), forward)
+
     def _next_needed(self, settled: Settled, following: ir.Value, end: ir.Value, backward: bool) -> ir.Value:
         builder, operations = self.code.builder, self.code.operations
         nearer, further = ("max", "min") if backward else ("min", "max")
@@ -181,17 +226,18 @@ class Statements:
         """Whole tiles, then smaller ones, then a vector with some lanes off."""
         code, builder = self.code, self.code.builder
         left = literal_count(start, stop)
+        if left == loop.width and isinstance(start, Affine):
+            # With no register for the index, the positions in local buffers are constants.
+            with code.scope(Lanes(loop.lanes) if loop.lanes > 1 else None), self._unrolled(loop.index, start):
+                self.block(loop.body, _tile(loop, instances, loop.copies))
+            return
         here, end = self.emitter.values([start, stop])
         for copies, masked in self._rungs(loop):
             step = loop.lanes * copies
             if left is not None and left < (1 if masked else step):
                 continue
             masked = masked and (left is None or left % step > 0)
-            tile = [
-                {**instance, Variable(loop.index): _shift(loop, copy)}
-                for instance in instances
-                for copy in range(copies)
-            ]
+            tile = _tile(loop, instances, copies)
 
             def body(
                 carried: Values, step: int = step, masked: bool = masked, tile: Sequence[_Instance] = tile
@@ -262,8 +308,10 @@ class Statements:
         copy_rows(code, rows.dtype, into_tile, in_rows, in_tile, length)
 
 
-def _shift(loop: For, copy: int) -> Affine:
-    return Affine(((LANE, 1),) if loop.lanes > 1 else (), copy * loop.lanes)
+def _tile(loop: For, instances: Sequence[_Instance], copies: int) -> list[_Instance]:
+    lane = Affine(((LANE, 1),) if loop.lanes > 1 else ())
+    index = Variable(loop.index)
+    return [{**instance, index: lane + copy * loop.lanes} for instance in instances for copy in range(copies)]
 
 
 def _eagerly(condition: Expr) -> Expr:

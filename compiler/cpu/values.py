@@ -18,6 +18,7 @@ from einc.compiler.ir.loops import Buffer
 from einc.compiler.ir.operators import is_float
 from einc.compiler.ir.traversal import children, variables
 
+_NEAR = 1024
 _Control = Reduce | Select | Check
 
 
@@ -79,6 +80,8 @@ class Emitter:
                 return code.operations.cast(self.value(operand), operand.dtype, dtype)
             case Op("add" | "sub", operands) if any(map(is_product, operands)):
                 return self._fused(expr)
+            case Op("lt" | "le" | "eq" | "ne" as name, (Affine() as a, Affine() as b)) if _is_near(a - b):
+                return self._compare_lanes(name, a - b)
             case Op(name, operands):
                 return code.operations.apply(name, operands[0].dtype, self.alike(*map(self.value, operands)))
             case Select(condition, then, otherwise, eager=True):
@@ -102,6 +105,15 @@ class Emitter:
             width = code.lanes.width
             return builder.add(code.wide(total), builder.mul(iota(width), constant(step, "i64", width)))
         return total
+
+    def _compare_lanes(self, name: str, gap: Affine) -> ir.Value:
+        """Only the few values near zero tell lanes apart, so the comparison fits in 32 bits."""
+        code, operations, width = self.code, self.code.operations, self.code.lanes.width
+        first = self.value(gap.substitute({LANE: Affine()}))
+        for side, limit in (("min", _NEAR**2), ("max", -(_NEAR**2))):
+            first = operations.apply(side, "i64", [first, constant(limit, "i64")])
+        steps = code.builder.mul(iota(width, "i32"), constant(-gap.coefficient(LANE.name), "i32", width))
+        return operations.apply(name, "i32", [code.wide(operations.cast(first, "i64", "i32")), steps])
 
     def _index(self, name: str) -> ir.Value:
         """An index that this function does not bind comes from the loop that calls it."""
@@ -192,6 +204,10 @@ class Emitter:
             (holds,) = self.values([node.condition])
             self.code.fail_where(self.code.builder.not_(holds), node.fault, lambda: self.values(node.quoted))  # noqa: B023
         return list(map(self.shaped_for, nodes, self.values([node.value for node in nodes])))
+
+
+def _is_near(gap: Affine) -> bool:
+    return 0 < abs(gap.coefficient(LANE.name)) < _NEAR
 
 
 def is_product(expr: Expr) -> bool:

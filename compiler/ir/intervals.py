@@ -126,6 +126,10 @@ def as_constraints(condition: Expr, holds: bool = True) -> tuple[Affine, ...] | 
         case Op("lt" | "le" as name, (Affine() as a, Affine() as b)):
             gap = b - a - int(name == "lt")
             return (gap if holds else -gap - 1,)
+        case Op("lt" | "le" as name, (Op("abs", (Affine() as a,)), Affine() as b)) if holds:
+            return b - a - int(name == "lt"), b + a - int(name == "lt")
+        case Op("lt" | "le" as name, (Affine() as b, Op("abs", (Affine() as a,)))) if not holds:
+            return b - a - int(name == "le"), b + a - int(name == "le")
         case Op("eq" | "ne" as name, (Affine() as a, Affine() as b)) if holds == (name == "eq"):
             return a - b, b - a
         case Select(a, b, otherwise) if holds and otherwise == FALSE:

@@ -10,7 +10,7 @@ from typing import Literal, TypeAlias
 
 from einc.compiler.ir import build
 from einc.compiler.ir.equations import Program
-from einc.compiler.ir.expressions import Affine, Expr, Variable, integer
+from einc.compiler.ir.expressions import Affine, Expr, Read, Variable, integer
 from einc.compiler.ir.intervals import Range
 from einc.runtime.errors import Diagnostic
 from einc.runtime.signature import ITEM_BYTES, DType
@@ -42,8 +42,8 @@ class Buffer:
     """Memory for an array: C order over `extents`, with a cell at `position`.
 
     A loop index in `position` means the first value of that loop's current iteration. Cells that are
-    neighbours along `unit_axis` of the array are neighbours in memory. A `padded` buffer has room for all
-    lanes along that axis, also for those past the end of the loop.
+    neighbours along `unit_axis` of the array are neighbours in memory. A buffer made for `lanes` has whole
+    vectors along that axis, with room also for the lanes past the end of the loop.
     """
 
     name: str
@@ -52,7 +52,11 @@ class Buffer:
     extents: tuple[Expr, ...] = ()
     position: tuple[Expr, ...] = ()
     unit_axis: int | None = None
-    padded: bool = False
+    lanes: int = 1
+
+    @property
+    def padded(self) -> bool:
+        return self.lanes > 1
 
     @property
     def bytes(self) -> Expr:
@@ -101,6 +105,32 @@ class Settled:
 
 
 @dataclass(frozen=True, eq=False)
+class Linear:
+    """`following = gains * state + terms`, where None is zero; or the `max` or `min` of one cell and one term."""
+
+    operator: str
+    state: tuple[Read, ...]
+    following: tuple[Read, ...]
+    gains: tuple[tuple[Expr | None, ...], ...]
+    terms: tuple[Expr | None, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Scan:
+    """A way to take `lanes` steps of a time loop at once, up to the step `limit`.
+
+    `parts` give the same values as the loop's body. `lags` says how far back each family of the loop is
+    read; the `local` ones are not stored by the vectors at all.
+    """
+
+    lanes: int
+    parts: tuple[Store | Linear, ...]
+    lags: Mapping[str, int]
+    local: frozenset[str]
+    limit: Expr
+
+
+@dataclass(frozen=True, eq=False)
 class For:
     """`index` over `start <= index < stop`.
 
@@ -120,6 +150,7 @@ class For:
     copies: int = 1
     workers: Affine | None = None
     settled: Settled | None = None
+    scan: Scan | None = None
 
     @property
     def range(self) -> Range:

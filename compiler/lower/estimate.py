@@ -13,10 +13,11 @@ from typing import NamedTuple
 from einc.compiler.ir import build
 from einc.compiler.ir.expressions import Affine, Check, Expr, Op, Read, Reduce, Select, integer
 from einc.compiler.ir.intervals import Range, least, lower_bounds, of_sizes, upper_bounds
-from einc.compiler.ir.loops import Block, For, If, Machine, Statement, Store
+from einc.compiler.ir.loops import Block, For, If, Linear, Machine, Scan, Statement, Store
 from einc.compiler.ir.operators import OPERATORS
 from einc.compiler.ir.traversal import children, free_indices
 from einc.compiler.lower.access import Pattern, UnitAxis, is_unrolled, pattern, reduction_lanes
+from einc.compiler.lower.context import typical
 
 _UNKNOWN_TRIPS = 16
 _LOOP = 4
@@ -127,15 +128,26 @@ class Estimator:
         return Work()
 
     def _loop(self, loop: For) -> Work:
-        inner = replace(self._inside(loop.range), copies={**self.copies, loop.index: loop.copies})
+        if loop.scan:
+            return self._scan(loop, loop.scan)
+        trips = self.trips(loop.range, loop.lanes)
+        copies = max(min(loop.copies, int(trips.at(typical))), 1)
+        inner = replace(self._inside(loop.range), copies={**self.copies, loop.index: copies})
         if loop.lanes > 1:
             inner = replace(inner, lane=loop.index, lanes=loop.lanes)
         body = inner.block(loop.body)
         if loop.in_order:
             body = body.at_least(_STEP_LATENCY)
         overhead = 0 if is_unrolled(loop.start, loop.stop) else _LOOP
-        trips = self.trips(loop.range, loop.lanes)
-        return (body + Work.of(overhead / 4)).times(1 / loop.copies).repeated(trips) + Work.of(overhead)
+        return (body + Work.of(overhead / 4)).times(1 / copies).repeated(trips) + Work.of(overhead)
+
+    def _scan(self, loop: For, scan: Scan) -> Work:
+        inner = replace(self._inside(loop.range), lane=loop.index, lanes=scan.lanes, packed=lambda *_: True)
+        body = inner.expr(*(store.value for store in loop.body if isinstance(store, Store)))
+        cells = sum(len(part.state) ** 2 for part in scan.parts if isinstance(part, Linear))
+        rounds = Work.of(3 * cells * scan.lanes.bit_length())
+        in_order = Work.of(scan.lanes * _STEP_LATENCY)
+        return (body + rounds).repeated(self.trips(loop.range, scan.lanes)) + in_order
 
     def _inside(self, span: Range) -> "Estimator":
         """Tiles only cut a loop into pieces, so their bounds are left out of its range."""

@@ -9,6 +9,7 @@ from einc.compiler.ir.loops import For, Store
 from einc.compiler.ir.plan import Compute
 from einc.compiler.ir.traversal import free_indices
 from einc.compiler.lower.access import is_unrolled, lanes_for, reads_in_reductions
+from einc.compiler.lower.bounds import Known, hull
 from einc.compiler.lower.context import Context, typical
 from einc.compiler.lower.estimate import Estimator
 from einc.compiler.transform.editing import arithmetic
@@ -108,16 +109,20 @@ def _work(
         reused = any(name not in free_indices(read) for name in (*axes, *ordered))
         return lane == tile.lane and reused and is_packable(context, read, lane, ordered)
 
-    family = context.program.families[computes[0].family]
-    box = {span.name: span for span in map(Range, computes[0].indices, family.lower, family.upper)}
+    outer: list[Range] = []
+    known = Known()
+    for name in computes[0].indices:
+        if name not in axes:
+            outer.append(hull(context, computes, name, known))
+            known = known.inside(outer[-1])
+    spans = {axis: hull(context, computes, axis, known) for axis in axes}
     nest: tuple[Store | For, ...] = tuple(
         Store(c.family, tuple(map(index, c.indices)), c.body) for c in computes
     )
     for axis in reversed(loop_order(tile, axes)):
         copies = tile.copies if axis == tile.lane else tile.rows if axis == tile.jam else 1
-        nest = (For(*box[axis], nest, lanes=tile.lanes if axis == tile.lane else 1, copies=copies),)
-    outer = tuple(span for name, span in box.items() if name not in axes)
-    return Estimator(context.machine, unit_axis, packed=packed, ranges=outer).block(nest).at(typical)
+        nest = (For(*spans[axis], nest, lanes=tile.lanes if axis == tile.lane else 1, copies=copies),)
+    return Estimator(context.machine, unit_axis, packed=packed, ranges=tuple(outer)).block(nest).at(typical)
 
 
 def loop_order(tile: Tile, axes: Sequence[str]) -> list[str]:

@@ -36,6 +36,7 @@ class Strategy:
     lanes: str | None = None
     in_blocks: bool = False
     threads_in_a_step: bool = False
+    antidiagonals: bool = False
 
 
 @dataclass(frozen=True)
@@ -103,7 +104,7 @@ class NestBuilder:
             major = [tile for tile in tiles if tile.work >= _MINOR * max(other.work for other in tiles)]
             if self.strategy.in_blocks and not place.ordered:
                 major = [replace(tile, jam=None) for tile in major]
-            if self.strategy.threads_in_a_step and not place.ordered:
+            if self.strategy.antidiagonals or (self.strategy.threads_in_a_step and not place.ordered):
                 major = []
             cuts = {axis: _cut(axis, major, sunk=True) for axis in step.indices}
             sunk = tuple(axis for axis, cut in cuts.items() if cut.most)

@@ -97,7 +97,7 @@ def _packed(
             build.op("bitand", row, width - 1),
         ),
         axis,
-        padded=True,
+        vector.lanes,
     )
     cell = tuple(index(f"{name}.{n}") for n in range(len(lower)))
     loops = [Range(f"{name}.{n}", lower[n], upper[n]) for n in others]

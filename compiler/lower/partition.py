@@ -5,7 +5,7 @@
 The pieces run in the order of the whole, so nothing else changes.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from einc.compiler.analysis.facts import Facts
@@ -13,8 +13,9 @@ from einc.compiler.ir.expressions import Affine, Expr, Op, index
 from einc.compiler.ir.intervals import ends, greatest, least
 from einc.compiler.ir.loops import Block, For, If, Statement, Store, statements
 from einc.compiler.ir.traversal import free_indices, walk
-from einc.compiler.lower.access import accesses
+from einc.compiler.lower.access import Access, accesses, literal_count
 from einc.compiler.lower.bounds import Known, earliest, latest
+from einc.compiler.transform.editing import arithmetic
 
 # The edges may repeat this much of the body, plus a few small statements.
 _REPEATED_SHARE = 0.5
@@ -32,17 +33,37 @@ def partition(facts: Facts, block: Block, known: Known | None = None) -> Block:
         elif isinstance(statement, For):
             for piece in _pieces(facts, statement, known):
                 inner = known.inside(piece.range, piece.width > 1)
-                result.append(replace(piece, body=partition(facts, piece.body, inner)))
+                result.append(_unswitched(replace(piece, body=partition(facts, piece.body, inner))))
         else:
             result.append(statement)
     return tuple(result)
 
 
+def main_store(found: Iterable[Access]) -> Access:
+    """The write that most of the time goes into."""
+
+    def weight(access: Access) -> tuple[int, int]:
+        loops = [loop for loop in access.loops if loop.tile is None]
+        return len(loops), arithmetic(access.store.value) + _size((access.store,))
+
+    return max((access for access in found if access.read is None), key=weight)
+
+
+def _unswitched(loop: For) -> Statement:
+    """A condition on the whole body goes outside the loop, as far as it does not use its index."""
+    match loop.body:
+        case (If(domain, body),):
+            inner = tuple(member for member in domain if member.coefficient(loop.index))
+            if outer := tuple(member for member in domain if member not in inner):
+                return If(outer, (replace(loop, body=(If(inner, body),) if inner else body),))
+    return loop
+
+
 def _pieces(facts: Facts, loop: For, known: Known) -> list[For]:
     stores = [access for access in accesses(loop.body) if access.read is None]
-    if loop.tile or loop.width > 1 or loop.settled or not stores:
+    if loop.tile or loop.width > 1 or loop.settled or not stores or literal_count(loop.start, loop.stop) == 1:
         return [loop]
-    main = max(stores, key=lambda access: (len(access.loops), _size((access.store,))))
+    main = main_store(stores)
     guards = [member for around in main.path if isinstance(around, If) for member in around.domain]
     starts, stops = ends((m for m in guards if free_indices(m) <= {loop.index, *known.narrow}), loop.index)
     if not starts and not stops:
@@ -54,9 +75,7 @@ def _pieces(facts: Facts, loop: For, known: Known) -> list[For]:
             loop, start=_extreme(facts, "max", start, known), stop=_extreme(facts, "min", stop, known)
         )
         domain = known.domain + span.range.constraints()
-        if not facts.is_empty(domain) and (
-            body := _specialised(facts, loop.body, domain, frozenset(failing))
-        ):
+        if not facts.is_empty(domain) and (body := specialised(facts, loop.body, domain, frozenset(failing))):
             yield replace(span, body=body)
 
     middle = list(piece([loop.start, *starts], [loop.stop, *stops], []))
@@ -90,7 +109,9 @@ def _extreme(facts: Facts, name: str, values: list[Expr], known: Known) -> Expr:
     )
 
 
-def _specialised(facts: Facts, block: Block, domain: tuple[Affine, ...], failing: frozenset[Affine]) -> Block:
+def specialised(
+    facts: Facts, block: Block, domain: tuple[Affine, ...], failing: frozenset[Affine] = frozenset()
+) -> Block:
     """The block on `domain`, where the members of `failing` do not all hold."""
     result: list[Statement] = []
     for statement in block:
@@ -99,10 +120,10 @@ def _specialised(facts: Facts, block: Block, domain: tuple[Affine, ...], failing
             if (failing and not left) or facts.is_empty(domain + statement.domain):
                 continue
             guard = facts.simplify(statement.domain, domain)
-            body = _specialised(facts, statement.body, domain + guard, left)
+            body = specialised(facts, statement.body, domain + guard, left)
             result += [If(guard, body)] if guard and body else body
         elif isinstance(statement, For):
-            if body := _specialised(facts, statement.body, domain + statement.range.constraints(), failing):
+            if body := specialised(facts, statement.body, domain + statement.range.constraints(), failing):
                 result.append(replace(statement, body=body))
         else:
             result.append(statement)

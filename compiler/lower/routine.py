@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import groupby
 
 from einc.compiler.analysis.facts import Facts
@@ -158,22 +159,24 @@ def _stage(context: Context, step: Step, name: str, overrides: Overrides) -> Low
 
 
 def _statements(program: Program, stage: LoweredStage, shared: Mapping[str, Buffer]) -> Iterator[Statement]:
-    yield from stage.decision
-    for number, variant in enumerate(stage.variants):
+    """What all variants do before and after their nests is put together, to keep the nests few."""
+    before: list[Block] = []
+    nests: list[Block] = []
+    after: list[Block] = []
+    for variant in stage.variants:
         own = [buffer for buffer in variant.buffers.values() if buffer.home != "stack"]
-        block = (
-            *(store for sharing in variant.sharings for store in sharing.tile_lengths(stage.workers)),
-            *(
-                _allocation(program, buffer, stage.workers if buffer.home == "worker" else integer(1))
-                for buffer in own
-            ),
-            *_outlined(variant.block, {**shared, **variant.buffers}),
-            *map(Release, own),
-        )
-        if len(stage.variants) == 1:
-            yield from block
-        else:
-            yield If((stage.chosen - number, -stage.chosen + number), block)
+        lengths = [store for sharing in variant.sharings for store in sharing.tile_lengths(stage.workers)]
+        copies = [stage.workers if buffer.home == "worker" else integer(1) for buffer in own]
+        before.append((*lengths, *map(partial(_allocation, program), own, copies)))
+        nests.append(_outlined(variant.block, {**shared, **variant.buffers}))
+        after.append(tuple(map(Release, own)))
+    yield from stage.decision
+    for blocks in (before, nests, after):
+        for number, block in enumerate(blocks):
+            if len(blocks) == 1:
+                yield from block
+            elif block:
+                yield If((stage.chosen - number, -stage.chosen + number), block)
 
 
 def _allocation(program: Program, buffer: Buffer, copies: Affine) -> Allocate:
@@ -201,6 +204,8 @@ def _outlined(block: Block, buffers: Mapping[str, Buffer]) -> Block:
             match statement:
                 case For(order="threads"):
                     result.append(Nest((statement,), buffers))
+                case For(_, Affine(), Affine(), body) | If(_, body):
+                    result.append(replace(statement, body=_outlined(body, buffers)))
                 case For(index, start, stop, body):
                     ends = Store(f"#{index}.start", (), start), Store(f"#{index}.stop", (), stop)
                     first, last = (size(store.array) for store in ends)
@@ -208,8 +213,6 @@ def _outlined(block: Block, buffers: Mapping[str, Buffer]) -> Block:
                         Nest(ends, buffers),
                         replace(statement, start=first, stop=last, body=_outlined(body, buffers)),
                     )
-                case If(_, body):
-                    result.append(replace(statement, body=_outlined(body, buffers)))
                 case _:
                     result.append(statement)
     return tuple(result)

@@ -43,7 +43,13 @@ def stage_rows(context: Context, block: Block, lane: str) -> tuple[Block, dict[s
         if _is_strided(context, access, vector, found) and (point := _point(access, vector)):
             shape = tuple(at.terms if isinstance(at, Affine) else at for at in access.subscripts)
             moving = tuple(at for at in access.subscripts if lane in free_indices(at))
-            key: tuple[object, ...] = access.array, point, shape, moving, access.store if access.read is None else None
+            key: tuple[object, ...] = (
+                access.array,
+                point,
+                shape,
+                moving,
+                access.store if access.read is None else None,
+            )
             groups[key].append(access)
             points[key] = point
     stager = _Stager(context, vector)
@@ -148,7 +154,7 @@ class _Stager:
             extents, array.dtype, private=any(o.order == "threads" for o in first.loops), may_use_stack=True
         )
         self.buffers[name] = Buffer(
-            name, array.dtype, home, extents, tuple(p for _, p in layout), lane_axis, True
+            name, array.dtype, home, extents, tuple(p for _, p in layout), lane_axis, self.vector.lanes
         )
 
         def staged(subscripts: Sequence[Expr]) -> tuple[Expr, ...]:

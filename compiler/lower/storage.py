@@ -14,11 +14,12 @@ from typing import Literal
 from einc.compiler.ir import build
 from einc.compiler.ir.equations import Family, Input
 from einc.compiler.ir.expressions import Affine, Expr, index, integer
-from einc.compiler.ir.intervals import greatest, least, of_sizes, upper_bounds
+from einc.compiler.ir.intervals import greatest, least, lower_bounds, of_sizes, upper_bounds
 from einc.compiler.ir.loops import Advance, Block, Buffer, For, If, Statement, rebuild, subscript, tile_of
 from einc.compiler.ir.traversal import free_indices
 from einc.compiler.lower.access import Access, accesses
 from einc.compiler.lower.context import Context
+from einc.compiler.lower.partition import main_store
 from einc.compiler.transform.editing import box
 from einc.runtime.signature import ITEM_BYTES, DType
 
@@ -41,6 +42,7 @@ class _Fold:
     extent: Expr
     position: Expr
     kind: Literal["span", "lanes", "ring", "shift"] = "span"
+    lanes: int = 1
 
 
 @dataclass
@@ -146,7 +148,7 @@ def _iteration(loop: For, axis: int) -> _Fold:
     if loop.tile is None and loop.width == 1:
         return _Fold(integer(1), integer(0))
     kind: Literal["span", "lanes"] = "lanes" if loop.lanes > 1 else "span"
-    return _Fold(loop.tile or integer(loop.width), _at(axis) - index(loop.index), kind)
+    return _Fold(loop.tile or integer(loop.width), _at(axis) - index(loop.index), kind, loop.lanes)
 
 
 def _window(loop: For, whole: For, axis: int, uses: Sequence[Access]) -> Expr | None:
@@ -257,9 +259,11 @@ def _buffer(family: Family, folding: _Folding, uses: Sequence[Access], threaded:
         key=lambda axis: (rank[folds[axis].kind], axis == max(votes, key=votes.__getitem__, default=-1)),
     )
     unit_axis = order[-1] if order and folds[order[-1]].kind in ("span", "lanes") else None
-    extents = [folds[axis].extent for axis in order]
+    extents, position = [folds[axis].extent for axis in order], [folds[axis].position for axis in order]
     if len(extents) > 1 and unit_axis in votes and build.literal(extents[-1]) is None:
-        extents[-1] = in_whole_lines(extents[-1], family.dtype)
+        slack = _misalignment(family, folds[order[-1]], order[-1], uses)
+        extents[-1] = in_whole_lines(build.op("add", extents[-1], integer(slack)), family.dtype)
+        position[-1] = build.op("add", position[-1], integer(slack))
     outermost = {next((loop for loop in use.loops if loop.order == "threads"), None) for use in uses}
     private = len(outermost) == 1 and None not in outermost
     return Buffer(
@@ -267,10 +271,20 @@ def _buffer(family: Family, folding: _Folding, uses: Sequence[Access], threaded:
         family.dtype,
         home_for(extents, family.dtype, private, may_use_stack=private or not threaded),
         tuple(extents),
-        tuple(folds[axis].position for axis in order),
+        tuple(position),
         unit_axis,
-        padded=unit_axis is not None and folds[unit_axis].kind == "lanes",
+        1 if unit_axis is None else folds[unit_axis].lanes,
     )
+
+
+def _misalignment(family: Family, fold: _Fold, axis: int, uses: Sequence[Access]) -> int:
+    """The cells to leave free before a row, so that the vectors of its main store are whole cache lines."""
+    main = main_store(uses)
+    loops = [loop for loop in main.loops if index(loop.index) == main.subscripts[axis]]
+    starts = [start - family.lower[axis] for loop in loops for start in of_sizes(lower_bounds(loop.start))]
+    if fold != _unfolded(family)[axis] or not starts or starts[0].terms:
+        return 0
+    return -starts[0].constant % (CACHE_LINE // ITEM_BYTES[family.dtype])
 
 
 def in_whole_lines(extent: Expr, dtype: DType) -> Expr:

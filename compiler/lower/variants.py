@@ -13,10 +13,12 @@ from einc.compiler.lower.estimate import Estimator, Work
 from einc.compiler.lower.nests import NestBuilder, Strategy
 from einc.compiler.lower.packing import pack_operands
 from einc.compiler.lower.partition import partition
+from einc.compiler.lower.scans import find_scans
 from einc.compiler.lower.sharing import Sharing
 from einc.compiler.lower.speculation import speculate
 from einc.compiler.lower.staging import stage_rows
 from einc.compiler.lower.storage import Kept, assign_storage
+from einc.compiler.lower.wavefront import by_antidiagonals
 from einc.compiler.transform.editing import sizes_in
 
 _MOST_VARIANTS = 3
@@ -40,7 +42,7 @@ class Variant:
 
 def variants(context: Context, step: Step, name: str) -> list[Variant]:
     found = [_variant(context, step, strategy, name) for strategy in _strategies(context, step)]
-    return [variant for variant in found if variant.sharings or not variant.strategy.threads_in_a_step]
+    return list(filter(None, found))
 
 
 def _strategies(context: Context, step: Step) -> Iterator[Strategy]:
@@ -49,34 +51,45 @@ def _strategies(context: Context, step: Step) -> Iterator[Strategy]:
     times = [time for time in inner if isinstance(time, Time)]
     if any(split_in_blocks(time, axes) for time in times):
         yield Strategy(in_blocks=True)
+    if any(isinstance(inner, Time) for time in times for inner in time.body):
+        yield Strategy(antidiagonals=True)
     if isinstance(step, Time):
         yield Strategy(threads_in_a_step=True)
     if lanes_for(context.machine, *(compute.body for compute in computes(step))) > 1:
         yield from (Strategy(lanes=axis) for axis in reversed(axes[-4:]))
 
 
-def _variant(context: Context, step: Step, strategy: Strategy, name: str) -> Variant:
+def _variant(context: Context, step: Step, strategy: Strategy, name: str) -> Variant | None:
     builder = NestBuilder(context, strategy, name)
     block = speculate(context, builder.stage(step))
-    block, copies = (
-        stage_rows(context, block, strategy.lanes) if strategy.lanes else pack_operands(context, block)
-    )
+    if strategy.threads_in_a_step and not builder.sharings:
+        return None
+    wavefront = by_antidiagonals(context, block) if strategy.antidiagonals else None
+    if wavefront:
+        block, copies = wavefront.block, wavefront.buffers
+    elif strategy.antidiagonals:
+        return None
+    elif strategy.lanes:
+        block, copies = stage_rows(context, block, strategy.lanes)
+    else:
+        block, copies = pack_operands(context, block)
     block, kept = assign_storage(context, block)
     block = partition(context.facts, block)
     buffers = {**copies, **{family: storage.buffer for family, storage in kept.items()}}
+    if strategy == Strategy():
+        block = find_scans(context, block, buffers)
 
     def unit_axis(array: str) -> int | None:
+        if wavefront and array in wavefront.row_axes:
+            return wavefront.row_axes[array]
         return buffers[array].unit_axis if array in buffers else context.last_axis(array)
 
-    estimator = Estimator(context.machine, unit_axis, far=frozenset(_walked_by_rows(context, block, buffers)))
+    far = frozenset(() if wavefront else _walked_by_rows(context, block, buffers))
+    estimator = Estimator(context.machine, unit_axis, far)
+    work = estimator.block(wavefront.model if wavefront else block)
+    kept = {**(wavefront.kept if wavefront else {}), **kept}
     return Variant(
-        strategy,
-        block,
-        buffers,
-        kept,
-        tuple(builder.sharings),
-        estimator.block(block),
-        _hand_offs(estimator, block),
+        strategy, block, buffers, kept, tuple(builder.sharings), work, _hand_offs(estimator, block)
     )
 
 
@@ -128,9 +141,10 @@ def _scenarios(context: Context, step: Step) -> Iterator[Callable[[str], float]]
         return lambda size: value if size in chosen else others
 
     yield scenario(set(), 0, TYPICAL_SIZE)
+    yield scenario(set(), 0, _MANY)
     if isinstance(step, Independent):
         batches = [sizes_along(axis) for axis in step.indices]
         steps = set().union(*(sizes_along(inner.index) for inner in step.body if isinstance(inner, Time)))
-        yield scenario(set().union(*batches), 1, TYPICAL_SIZE)
+        yield from (scenario(set().union(*batches), 1, others) for others in (_MANY, TYPICAL_SIZE))
         yield from (scenario(batch, 1, TYPICAL_SIZE) for batch in batches)
         yield from (scenario(batch | steps, _MANY, _FEW) for batch in batches)

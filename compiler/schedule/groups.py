@@ -29,6 +29,7 @@ class Group:
     equations: list[Equation]
     time: Axis | None = None
     reverse: bool = False
+    by_rows: bool = False
 
 
 class Grouping:
@@ -67,6 +68,7 @@ class Grouping:
         self._grow_time_loops()
         for whole in (True, False):
             self._fuse_independent(whole)
+        self._fuse_edges()
 
     def edges_within(self, equations: Sequence[Equation]) -> list[Dependence]:
         members = set(equations)
@@ -84,6 +86,11 @@ class Grouping:
         found = (self._spread({seed: axis}, edges) for axis in self.free[seed])
         families = {equation.family for equation in equations}
         return [axis for axis in found if axis is not None and families <= axis.keys()]
+
+    def shared_axes(self, group: Group) -> list[Axis]:
+        """The independent axes for the group's loops."""
+        axes = self.independent_axes(group.equations)
+        return axes[:1] if group.by_rows else axes
 
     def _spread(self, axis: dict[str, int], edges: Sequence[Dependence]) -> Axis | None:
         pending = list(edges)
@@ -209,6 +216,31 @@ class Grouping:
             ):
                 group.time = None
                 self._merge(group, other)
+
+    def _fuse_edges(self) -> None:
+        """Fuse the edges of a grid with its inside along the rows, so that one thread writes all of a row."""
+        for name, axes in self.free.items():
+            pieces = [e for e in self.program.families[name].equations if e in self.group_of]
+            for piece in pieces[1:] if len(axes) > 1 else ():
+                for other in pieces[: pieces.index(piece)]:
+                    a, b = self.group_of[other], self.group_of[piece]
+                    if a is not b and self._are_beside(other, piece, axes) and self._share_rows(a, b, name):
+                        a.by_rows = True
+                        self._merge(a, b)
+
+    def _are_beside(self, a: Equation, b: Equation, axes: Sequence[int]) -> bool:
+        """Whether two equations of a family have cells in the same row of the same step."""
+        indices = self.program.families[a.family].indices
+        kept = [name for axis, name in enumerate(indices) if axis not in axes[1:]]
+        return not self.facts.is_empty(
+            self.facts.project(a.domain, kept) + self.facts.project(b.domain, kept)
+        )
+
+    def _share_rows(self, a: Group, b: Group, name: str) -> bool:
+        together = self._together(a, b)
+        axes = self.independent_axes(together)
+        recurs = bool(cycles(together, self.edges_within(together)))
+        return bool(axes) and axes[0][name] == self.free[name][0] and not recurs and self._may_merge(a, b)
 
     def _fusable(self, first: Group, second: Group, whole: bool) -> bool:
         together = self._together(first, second)

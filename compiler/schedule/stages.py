@@ -82,7 +82,7 @@ class _Scheduler:
     def _step(self, grouping: Grouping, group: Group, bound: _Bound) -> Step:
         equations = group.equations
         edges = grouping.edges_within(equations)
-        if axes := grouping.independent_axes(equations):
+        if axes := grouping.shared_axes(group):
             names = []
             for axis in axes:
                 name, bound = self._bind(axis, equations, bound)

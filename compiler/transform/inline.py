@@ -5,11 +5,13 @@
 A family with one equation has that body at every cell that may be read, so the values are the same.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
+import networkx as nx
+
 from einc.compiler.ir.equations import Family, Program
-from einc.compiler.ir.expressions import Expr, Read, Reduce, Variable
+from einc.compiler.ir.expressions import Affine, Expr, Read, Reduce, Variable
 from einc.compiler.ir.traversal import children, free_indices, reads, rewrite, substitute, walk
 from einc.compiler.transform.editing import arithmetic, recurrences, uses, with_bodies
 
@@ -33,6 +35,7 @@ def inline(program: Program) -> Program:
             _is_read_once(name, readers)
             and not any(isinstance(node, Reduce) for node in walk(body))
             and not (enters_a_step and arithmetic(body) > _ARITHMETIC_IN_A_STEP)
+            and not _prolongs_history(family, readers[0], graph, circles)
         ):
             continue
         for reader in readers:
@@ -50,6 +53,20 @@ def _is_plain(family: Family) -> bool:
         and not (family.required or family.settling)
         and sum(1 for _ in walk(family.equations[0].body)) <= _LARGEST_BODY
     )
+
+
+def _prolongs_history(
+    family: Family, reader: Family, graph: "nx.DiGraph[str]", circles: Mapping[str, frozenset[str]]
+) -> bool:
+    """Whether a reader that runs after a recurrence would need the recurrence's own steps instead."""
+    cells = [
+        read for equation in reader.equations for read in reads(equation.body) if read.array == family.name
+    ]
+    in_step = all(isinstance(at, Affine) and all(n > 0 for _, n in at.terms) for at in cells[0].subscripts)
+    if in_step and reader.name not in circles:
+        return False
+    own = circles.get(reader.name, frozenset())
+    return family.name not in own and any(name in circles for name in nx.ancestors(graph, family.name))
 
 
 def _is_free(body: Expr) -> bool:

@@ -10,7 +10,7 @@ from dataclasses import replace
 from einc.compiler.ir.equations import Equation, Family, Program
 from einc.compiler.ir.expressions import Affine, Expr, Read, index
 from einc.compiler.ir.intervals import Range, ends, greatest, least, lower_bounds, of_sizes, upper_bounds
-from einc.compiler.ir.traversal import free_indices, fresh_name
+from einc.compiler.ir.traversal import free_indices, fresh_name, reads
 from einc.compiler.transform.editing import between, sizes_in
 from einc.compiler.transform.extraction import Extractor, Scope
 from einc.compiler.transform.timelines import Timelines
@@ -30,7 +30,7 @@ def snapshots(program: Program) -> Program:
         along = timelines.of.get(reader.name)
         if along and along.sources & timeline.sources and reader.indices[along.axis] in free_indices(at):
             return None
-        steps = _few_steps(source, timeline.axis, at, scope)
+        steps = _few_steps(extractor, source, timeline.axis, at, scope)
         recurs = extractor.recurs(node, scope)
         if steps is None or (recurs and not _before_the_loop(source, timeline.axis, steps)):
             return None
@@ -54,19 +54,37 @@ def snapshots(program: Program) -> Program:
     return extractor.rewritten(rule) if timelines.of else program
 
 
-def _few_steps(source: Family, axis: int, at: Expr, scope: Scope) -> tuple[Affine, Affine] | None:
+def _few_steps(
+    extractor: Extractor, source: Family, axis: int, at: Expr, scope: Scope
+) -> tuple[Affine, Affine] | None:
     """The steps that a subscript can reach, when their number does not grow with the recurrence."""
     ranges = [_narrowed(span, scope.domain) for span in scope.ranges]
     length = source.upper[axis] - source.lower[axis]
-    limits = [m for e in source.equations for m in e.domain if m.coefficient(source.indices[axis])]
-    growing = set(sizes_in(source.upper[axis], *limits)) - set(sizes_in(source.lower[axis]))
+    working = [e for e in source.equations if any(r.array in extractor.circles for r in reads(e.body))]
+    limits = [ends(equation.domain, source.indices[axis]) for equation in working or source.equations]
+    growing = _given_sizes(extractor.program, *(stop for _, stops in limits for stop in stops))
+    growing -= _given_sizes(extractor.program, *(start for starts, _ in limits for start in starts))
     for start in of_sizes(lower_bounds(at, ranges)):
         for last in of_sizes(upper_bounds(at, ranges)):
             count = last + 1 - start
             literal_and_most = not length.terms and (count.terms or 2 * count.constant > length.constant)
-            if growing.isdisjoint(sizes_in(count)) and not literal_and_most:
+            grows = growing and growing <= _given_sizes(extractor.program, count)
+            if not grows and not literal_and_most:
                 return start, last + 1
     return None
+
+
+def _given_sizes(program: Program, *values: Expr) -> set[str]:
+    """The sizes in some values, with those that are computed from others replaced by these."""
+    found = set()
+    for name in sizes_in(*values):
+        bodies = (
+            [equation.body for equation in program.families[name].equations]
+            if name in program.families
+            else []
+        )
+        found |= _given_sizes(program, *bodies) or {name}
+    return found
 
 
 def _narrowed(span: Range, domain: tuple[Affine, ...]) -> Range:

@@ -1,0 +1,139 @@
+"""The vector part of a time loop that has a `Scan`. It takes the state from the scalar loop, and gives it back."""
+
+from collections.abc import Callable, Mapping
+
+from llvmlite import ir
+
+from einc.compiler.cpu.code import I64, LANE, Code, Lanes, Values, repeat
+from einc.compiler.cpu.instructions import constant, llvm_type, shuffle
+from einc.compiler.cpu.scanning import Gains, Scanner
+from einc.compiler.cpu.values import Emitter
+from einc.compiler.ir.expressions import Affine, Expr, Read, Variable
+from einc.compiler.ir.loops import Advance, For, Linear, Scan, Store
+from einc.compiler.ir.traversal import free_indices, substitute
+
+_Locate = Callable[[Expr, Mapping[Variable, Affine]], Expr]
+
+
+class ScanLoop:
+    """Each family that is read steps back has a vector of history, whose last lane is the latest step."""
+
+    def __init__(self, code: Code, emitter: Emitter, loop: For, scan: Scan, at: _Locate) -> None:
+        self.code, self.emitter, self.loop, self.scan, self.at = code, emitter, loop, scan, at
+        self.direction = -1 if loop.order == "reverse" else 1
+        self.stores = {store.array: store for store in loop.body if isinstance(store, Store)}
+        self.lagged = [name for name, lag in scan.lags.items() if lag]
+
+    def run(self, first: ir.Value) -> ir.Value:
+        """Takes whole vectors of steps from `first` on for as long as they are good. Gives the next step."""
+        (limit,) = self.emitter.values([self.at(self.scan.limit, {})])
+        builder, width = self.code.builder, self.scan.lanes
+
+        def fits(step: ir.Value) -> ir.Value:
+            if self.direction > 0:
+                return builder.icmp_signed("<=", builder.add(step, I64(width)), limit)
+            return builder.icmp_signed(">=", builder.sub(step, I64(width - 1)), limit)
+
+        def vectors() -> Values:
+            history = [self._load_history(name, first) for name in self.lagged]
+            with self.code.scope(Lanes(width)):
+                steady = {
+                    part: self._scanner(part).gains(True) for part in self.scan.parts if self._is_steady(part)
+                }
+                reached, _, *history = repeat(
+                    builder,
+                    [first, constant(True, "bool"), *history],
+                    lambda carried: builder.and_(carried[1], fits(carried[0])),
+                    lambda carried: self._vector(carried, steady),
+                )
+            for name, vector in zip(self.lagged, history, strict=True):
+                if name in self.scan.local:
+                    self._store_history(name, vector, reached)
+            return [reached]
+
+        return self.code.where(fits(first), vectors, [first])[0]
+
+    def _is_steady(self, part: Store | Linear) -> bool:
+        gains = [gain for row in part.gains for gain in row if gain] if isinstance(part, Linear) else None
+        return gains is not None and not any(self.loop.index in free_indices(gain) for gain in gains)
+
+    def _scanner(self, part: Store | Linear) -> Scanner:
+        assert isinstance(part, Linear)
+        return Scanner(self.code, part, lambda expr: self.emitter.values([self._on_lanes(expr)])[0])
+
+    def _on_lanes(self, expr: Expr) -> Expr:
+        return self.at(expr, {Variable(self.loop.index): Affine(((LANE, self.direction),))})
+
+    def _cell(self, name: str, back: int) -> Read:
+        store, time = self.stores[name], Variable(self.loop.index)
+        moved = {time: Affine(((time, 1),), -back * self.direction)}
+        return Read(name, tuple(substitute(at, moved) for at in store.subscripts), store.value.dtype)
+
+    def _load_history(self, name: str, step: ir.Value) -> ir.Value:
+        width = self.scan.lanes
+        vector = ir.Constant(llvm_type(self.stores[name].value.dtype, width), None)
+        with self.code.scope():
+            self.code.bind(self.loop.index, step)
+            for back in range(1, self.scan.lags[name] + 1):
+                value = self.emitter.value(self.at(self._cell(name, back), {}))
+                vector = self.code.builder.insert_element(vector, value, constant(width - back, "i32"))
+        return vector
+
+    def _store_history(self, name: str, vector: ir.Value, step: ir.Value) -> None:
+        builder, memory = self.code.builder, self.emitter.memory
+        for back in range(self.scan.lags[name], 0, -1):
+            with self.code.scope():
+                self.code.bind(self.loop.index, builder.sub(step, I64(back * self.direction)))
+                value = builder.extract_element(vector, constant(self.scan.lanes - back, "i32"))
+                memory.store(name, tuple(self.at(at, {}) for at in self.stores[name].subscripts), value)
+            if any(
+                isinstance(statement, Advance) and statement.array == name for statement in self.loop.body
+            ):
+                memory.advance(name)
+
+    def _vector(self, carried: Values, steady: Mapping[Store | Linear, Gains]) -> Values:
+        code, builder, width = self.code, self.code.builder, self.scan.lanes
+        history = dict(zip(self.lagged, carried[2:], strict=True))
+        values: dict[str, ir.Value] = {}
+        good = constant(True, "bool", width)
+
+        def define(name: str, vector: ir.Value) -> None:
+            values[name] = code.made[self._on_lanes(self._cell(name, 0))] = vector
+            for back in range(1, self.scan.lags[name] + 1):
+                picks = range(width - back, 2 * width - back)
+                code.made[self._on_lanes(self._cell(name, back))] = shuffle(
+                    builder, history[name], vector, picks
+                )
+
+        def incoming(cell: Read) -> ir.Value:
+            back = next(n for n in range(1, width) if self._cell(cell.array, n) == cell)
+            return shuffle(builder, history[cell.array], history[cell.array], [width - back] * width)
+
+        def keep() -> Values:
+            for name, store in self.stores.items():
+                if name not in self.scan.local:
+                    self.emitter.memory.store(
+                        name, tuple(map(self._on_lanes, store.subscripts)), values[name]
+                    )
+            following = builder.add(carried[0], I64(width * self.direction))
+            return [following, carried[1], *(values[name] for name in self.lagged)]
+
+        with code.scope():
+            code.bind(self.loop.index, carried[0])
+            for part in self.scan.parts:
+                if isinstance(part, Store):
+                    define(part.array, code.wide(self.emitter.values([self._on_lanes(part.value)])[0]))
+                    continue
+                scanner = self._scanner(part)
+                states, fine = scanner.states(
+                    steady.get(part) or scanner.gains(False), list(map(incoming, part.state))
+                )
+                good = builder.and_(good, fine)
+                for cell, vector in zip(part.following, states, strict=True):
+                    if cell == self._cell(cell.array, 0):
+                        define(cell.array, vector)
+            return code.branch(
+                code.operations.all_lanes(good),
+                keep,
+                lambda: [carried[0], constant(False, "bool"), *carried[2:]],
+            )
