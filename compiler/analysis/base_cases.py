@@ -111,11 +111,12 @@ def _demand(
 
 
 def _spelled_step(site: Site, axis: int, time: str, starts: Sequence[Affine], program: Program) -> str | None:
-    """The step that the first one reads, in the user's sizes."""
+    """The step that the first one reads, in the user's sizes, when the offset is a literal."""
     match starts:
         case [start] if abs(sign := start.coefficient(time)) == 1:
             step = site.position[axis].substitute({Variable(time): index(time) - start * sign})
-            return None if traversal.free_indices(step) else wording.spell(step, program)
+            if not (site.position[axis] - index(time)).terms and not traversal.free_indices(step):
+                return wording.spell(step, program)
     return None
 
 

@@ -19,7 +19,8 @@ from einc.runtime.errors import EincError, error
 
 
 def check_batches(survey: Survey) -> None:
-    for batch in survey.program.batch:
+    # A size that is fixed to a number cannot be told from other axes of that length.
+    for batch in (batch for batch in survey.program.batch if batch.size.terms):
         reads = [*survey.sites, *until_sites(survey.program, survey.facts.terms)]
         _check(batch, [site for site in reads if site.family.name in batch.families], survey)
 
