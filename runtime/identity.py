@@ -1,10 +1,10 @@
 """What machine code depends on besides the program: this einc, and this processor."""
 
 import hashlib
+import os
 from collections.abc import Iterator
 from functools import cache
 from importlib.util import find_spec
-from pathlib import Path
 
 import llvmlite
 import llvmlite.binding as llvm
@@ -39,7 +39,9 @@ def _file_digests() -> Iterator[tuple[str, str]]:
         # Finding a package does not import it.
         found = find_spec(package)
         assert found and found.origin
-        folder = Path(found.origin).parent
-        for path in sorted(folder.rglob("*")):
-            if path.suffix in _SUFFIXES:
-                yield path.relative_to(folder).as_posix(), hashlib.sha256(path.read_bytes()).hexdigest()
+        root = os.path.dirname(found.origin)
+        # Part of a built package's first call, where `pathlib` would take twice as long.
+        for folder, _, names in sorted(os.walk(root)):
+            for path in (os.path.join(folder, name) for name in sorted(names) if name.endswith(_SUFFIXES)):
+                with open(path, "rb", buffering=0) as file:
+                    yield path.removeprefix(root), hashlib.sha256(file.read()).hexdigest()
