@@ -96,7 +96,9 @@ class _Assembler:
             for name in pending:
                 entry = self._sizes.table[name]
                 assert entry.definition is not None
-                if entry.kind == "data":
+                if free_indices(entry.definition):
+                    body: Expr = self.affine(size(name))
+                elif entry.kind == "data":
                     (body,) = self._renamed([entry.definition], {})
                 else:
                     # The checks that make sizes equal use these definitions, so they stay as they are.

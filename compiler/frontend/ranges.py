@@ -134,7 +134,7 @@ def infer(scope: Scope, indices: Sequence[Index], first_use: int, pins: Pins | N
 
 def _infer_from(scope: Scope, indices: Sequence[Index], uses: list[Use], pins: Pins | None) -> None:
     for index in indices:
-        bare = [use for use in uses if use.bare == index.name and _in_sight(use, index)]
+        bare = [use for use in uses if use.bare == index.name and _in_sight(scope, use, index)]
         length = pins.values.get(index.label, (0, None))[1] if pins else None
         if length is not None:
             _common_extent(scope, index, [Use(ZERO, None, Axis(integer(length)), "", "", index.span), *bare])
@@ -154,11 +154,11 @@ def unresolved(scope: Scope, label: str, span: Span) -> EincError:
     )
 
 
-def _in_sight(use: Use, index: Index) -> bool:
+def _in_sight(scope: Scope, use: Use, index: Index) -> bool:
     """Whether the extent means something where the index is declared."""
     if use.axis.own and not use.axis.extent.terms and use.axis.extent.constant <= 0:
         return False
-    return all(age(name) < age(index.name) for name in free_indices(use.axis.extent))
+    return all(age(name) < age(index.name) for name in scope.sizes.indices_behind(use.axis.extent))
 
 
 def _common_extent(scope: Scope, index: Index, uses: list[Use]) -> Affine:
@@ -185,7 +185,13 @@ def _widest(scope: Scope, index: Index, use: Use) -> Affine | None:
     in_recurrence = use.array in scope.system.unfinished
     looks_back = factor > 0 and not (lowest := sizes.resolve(rest)).terms and lowest.constant < 0
     # Base cases say nothing of how far a recurrence goes.
-    if not factor or use.bare or (in_recurrence and use.axis.pointwise) or (use.axis.own and looks_back):
+    if (
+        not factor
+        or use.bare
+        or not _in_sight(scope, use, index)
+        or (in_recurrence and use.axis.pointwise)
+        or (use.axis.own and looks_back)
+    ):
         return None
     if use.axis.own and use.axis.extent == ZERO:
         return None

@@ -84,6 +84,14 @@ class Sizes:
             return expr.array in self.table
         return expr in self._by_definition
 
+    def indices_behind(self, expr: Expr) -> frozenset[str]:
+        """The indices in `expr`, and those over which the sizes in it take their largest value."""
+        entries = [self.table.get(variable.name) for variable in variables(expr) if variable.is_size]
+        definitions = [
+            each.definition for each in entries if each and each.kind == "data" and each.definition
+        ]
+        return free_indices(expr).union(*map(self.indices_behind, definitions))
+
     def is_static(self, expr: Expr) -> bool:
         """Whether the shapes of the arguments and their scalars decide `expr`."""
         if not all(v.is_size and self._kind(v) != "data" for v in variables(expr)):

@@ -148,6 +148,11 @@ CASES = {
         {"x": V},
         [7.0, 7.0, 9.0],
     ),
+    "an index is not given its range by a family that it sizes": (
+        "let y[t] = { let p[n[0]] = 1.0; let p[k in 1..=t] = p[k - 1] * x[t]; p[t] }; y",
+        {"x": V, "n": [0]},
+        [1.0, 2.0, 16.0],
+    ),
     "an inner length that varies": (
         "let y[t] = { let v[j in 0..t] = x[j]; x[t] * len(v) + sum[j](v[j]) }; y",
         {"x": V},
