@@ -1,6 +1,5 @@
 """The state of one LLVM function while it is written: control flow, active lanes and values already made."""
 
-from collections import ChainMap
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -96,7 +95,7 @@ class Code:
         self.builder = ir.IRBuilder(function.append_basic_block("start"))
         self.entry.position_before(self.entry.branch(self.builder.block))
         self.operations = Operations(self.builder, processor, machine.exact)
-        self.made: ChainMap[Expr, ir.Value] = ChainMap()
+        self.made: dict[Expr, ir.Value] = {}
         self.lanes = Lanes()
 
     def slot(self, number: int, builder: ir.IRBuilder | None = None) -> ir.Value:
@@ -111,7 +110,7 @@ class Code:
     def scope(self, lanes: Lanes | None = None) -> Iterator[None]:
         """Values made inside are forgotten afterwards."""
         outer = self.made, self.lanes
-        self.made, self.lanes = self.made.new_child(), lanes or self.lanes
+        self.made, self.lanes = dict(self.made), lanes or self.lanes
         yield
         self.made, self.lanes = outer
 

@@ -262,7 +262,7 @@ class Statements:
         if loop.lanes == 1:
             return [(loop.copies, False), (1, False)]
         whole = [(copies, False) for copies in (8, 4, 2, 1) if copies <= loop.copies]
-        if _size(loop.body) > _MASKED_THROUGHOUT or (self.code.processor.has_masks and loop.copies > 1):
+        if _size(loop.body) > _MASKED_THROUGHOUT or self.code.processor.has_masks:
             whole.pop()
         return [*whole, (1, True)]
 

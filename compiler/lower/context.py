@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from einc.compiler.analysis.facts import Facts
-from einc.compiler.ir.equations import Program
+from einc.compiler.ir.equations import Equation, Program
 from einc.compiler.ir.loops import Machine
 
 TYPICAL_SIZE = 128
@@ -18,6 +18,10 @@ class Context:
     machine: Machine
     written: frozenset[str]
     internal: frozenset[str]
+
+    @property
+    def equations(self) -> list[Equation]:
+        return [equation for name in self.written for equation in self.program.families[name].equations]
 
     def last_axis(self, array: str) -> int | None:
         rank = len(self.program.arrays[array].shape)

@@ -3,11 +3,11 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
-from einc.compiler.ir.expressions import Affine, Expr, Read, index
+from einc.compiler.ir.expressions import Affine, Expr, Read, Reduce, index
 from einc.compiler.ir.intervals import Range
 from einc.compiler.ir.loops import For, Store
 from einc.compiler.ir.plan import Compute
-from einc.compiler.ir.traversal import free_indices
+from einc.compiler.ir.traversal import free_indices, walk
 from einc.compiler.lower.access import is_unrolled, lanes_for, reads_in_reductions
 from einc.compiler.lower.bounds import Known, hull
 from einc.compiler.lower.context import Context, typical
@@ -16,6 +16,8 @@ from einc.compiler.transform.editing import arithmetic
 
 _JAM = 4
 _LIGHT_BODY = 12
+_CONTRACTIONS_IN_FULL = 7
+_LARGE_STAGE = 24
 
 
 @dataclass(frozen=True)
@@ -76,14 +78,20 @@ def with_rows(tile: Tile, computes: Sequence[Compute], axes: Sequence[str], lane
 
 
 def has_long_reduction(compute: Compute) -> bool:
-    return any(
-        not is_unrolled(s.start, s.stop) for _, around in reads_in_reductions(compute.body) for s in around
-    )
+    return bool(_long_reductions(compute.body))
+
+
+def _long_reductions(body: Expr) -> list[Reduce]:
+    return [node for node in walk(body) if isinstance(node, Reduce) and not is_unrolled(node.start, node.stop)]
 
 
 def _copies(context: Context, computes: Sequence[Compute]) -> int:
+    """Large stages get small tiles, to keep their code, and the time to compile it, in proportion."""
+    contractions = sum(len(_long_reductions(equation.body)) for equation in context.equations)
     if any(map(has_long_reduction, computes)):
-        return context.machine.registers // 8
+        return max(context.machine.registers // 8 >> contractions // _CONTRACTIONS_IN_FULL, 1)
+    if len(context.equations) > _LARGE_STAGE:
+        return 1
     return 2 if sum(arithmetic(compute.body) for compute in computes) <= _LIGHT_BODY else 1
 
 

@@ -183,11 +183,11 @@ def _ring(
     uses: Sequence[Access],
 ) -> None:
     inside = all(loop in use.loops for use in uses)
-    if loop.tile is None and (window == integer(0) or (window == integer(1) and inside)):
-        if window == integer(0) or _overwrites_safely(context, loop, axis, uses):
-            folding.folds[axis], folding.rings[loop] = _Fold(integer(1), integer(0)), integer(1)
-            folding.way = "in place"
-            return
+    one_row = window == integer(0) or (window == integer(1) and inside and _overwrites_safely(context, loop, axis, uses))
+    if loop.tile is None and one_row:
+        folding.folds[axis], folding.rings[loop] = _Fold(integer(1), integer(0)), integer(1)
+        folding.way = "in place"
+        return
     folding.way = "ring"
     rows = build.op("add", window, loop.tile or integer(1))
     others = [fold for other, fold in folding.folds.items() if other != axis and fold.kind != "lanes"]

@@ -22,6 +22,7 @@ from einc.compiler.lower.wavefront import by_antidiagonals
 from einc.compiler.transform.editing import sizes_in
 
 _MOST_VARIANTS = 3
+_MOST_HAND_OFFS = 6
 # Another variant is compiled only where, at some sizes, it takes at most this share of the time.
 _WORTH_COMPILING = 0.75
 _MANY, _FEW = 1024, 4
@@ -62,7 +63,7 @@ def _strategies(context: Context, step: Step) -> Iterator[Strategy]:
 def _variant(context: Context, step: Step, strategy: Strategy, name: str) -> Variant | None:
     builder = NestBuilder(context, strategy, name)
     block = speculate(context, builder.stage(step))
-    if strategy.threads_in_a_step and not builder.sharings:
+    if strategy.threads_in_a_step and not 0 < len(builder.sharings) <= _MOST_HAND_OFFS:
         return None
     wavefront = by_antidiagonals(context, block) if strategy.antidiagonals else None
     if wavefront:

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from einc.compiler.ir import build
-from einc.compiler.ir.expressions import Affine, Expr, Read, Variable, index, integer
+from einc.compiler.ir.expressions import FALSE, Affine, Expr, Read, Variable, index, integer
 from einc.compiler.ir.intervals import Range, ends, greatest, least, lower_bounds, of_sizes, upper_bounds
 from einc.compiler.ir.loops import (
     Advance,
@@ -211,46 +211,44 @@ class _Table:
 
     def _sweep(self, captures: Sequence[Statement]) -> Iterator[For]:
         """The steps at which every lane is inside the main clause, and the ramps before and after them."""
-        guards = [
-            s.domain
-            for s in statements([self.rows.body[self.place]])
-            if isinstance(s, If) and self.columns in statements(s.body)
-        ]
-        inside = (
-            *self.rows.range.constraints(),
-            *self.columns.range.constraints(),
-            *(m for g in guards for m in g),
-        )
-        general: Block = (
-            If(tuple(dict.fromkeys(inside)), self._in_registers((*self.columns.body, *captures))),
-        )
+        facts, name = self.context.facts, f"{self.columns.index}#wave"
+        around = [s for s in statements([self.rows.body[self.place]]) if self.columns in statements([s])]
+        guards = [member for s in around if isinstance(s, If) for member in s.domain]
+        inside = tuple(dict.fromkeys((*self.rows.range.constraints(), *self.columns.range.constraints(), *guards)))
+        general: Block = (If(inside, self._in_registers((*self.columns.body, *captures))),)
         # One column from either end, so that what happens only at an end is left out too.
-        core = tuple(
-            m - abs(m.coefficient(self.columns.index)) for m in dict.fromkeys((*inside, *self._main_guards()))
-        )
-        steady = specialised(self.context.facts, general, core)
-        here = {Variable(self.columns.index): self._column_of(self.row)}
-        in_all_lanes = [lower_bounds(member.substitute(here), [self.strip])[0] for member in core]
-        name = next(iter(free_indices(self.step)))
-        starts, stops = ends(in_all_lanes, name)
-        whole = build.inside(member for member in in_all_lanes if not member.coefficient(name))
-        if any(abs(member.coefficient(name)) > 1 for member in in_all_lanes) or not starts or not stops:
-            whole = build.const(False, "bool")
+        core = tuple(m - abs(m.coefficient(self.columns.index)) for m in (*inside, *self._main_guards()))
+        steady = specialised(facts, general, core)
+        # Most strips have none of the rows for which there is more to do.
+        extra = [s.domain[0] for s in steady if isinstance(s, If) and not s.domain[0].coefficient(self.columns.index)]
+        usual = tuple(-member - 1 for member in extra)
+
+        limits = self._in_all_lanes(core)
+        starts, stops = ends(limits, name)
+        whole = build.inside(member for member in limits if not member.coefficient(name))
+        if any(abs(member.coefficient(name)) > 1 for member in limits):
+            whole = FALSE
         diagonal, ranges = self.row * self.down + self.column * self.across, [self.strip, self.columns.range]
         start = greatest(bound - 2 * _FURTHEST for bound in lower_bounds(diagonal, ranges))
         stop = least(bound + 1 for bound in upper_bounds(diagonal, ranges))
         begins = build.select(whole, least([greatest([start, *starts]), stop]), stop)
         finishes = greatest([begins, least([stop, *stops])])
+        phases = [(start, begins, general), (begins, finishes, steady), (finishes, stop, general)]
+        if usual:
+            switch = build.select(build.inside(self._in_all_lanes(usual)), finishes, begins)
+            phases[1:2] = (begins, switch, specialised(facts, steady, usual)), (switch, finishes, steady)
+
         halo, edge = self._edges()
         shifts = tuple(Advance(f"{family}#wave") for family in self.reaches)
-        for first, last, body in (
-            (start, begins, general),
-            (begins, finishes, steady),
-            (finishes, stop, general),
-        ):
+        for first, last, body in phases:
             cell = For(self.columns.index, self._column_of(self.row), self._column_of(self.row) + 1, body)
             lanes = For(*self.strip, (cell,), lanes=self.lanes, copies=self.copies)
             yield For(name, first, last, (*halo, lanes, *edge, *shifts), "forward")
+
+    def _in_all_lanes(self, domain: Sequence[Affine]) -> list[Affine]:
+        """The steps and strips at which the whole anti-diagonal lies in a domain."""
+        here = {Variable(self.columns.index): self._column_of(self.row)}
+        return [lower_bounds(member.substitute(here), [self.strip])[0] for member in dict.fromkeys(domain)]
 
     def _column_of(self, row: Affine) -> Affine:
         return (self.step - row * self.down) * self.across

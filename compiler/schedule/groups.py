@@ -180,10 +180,9 @@ class Grouping:
     def _aligned(self, group: Group, time: Axis, other: Group) -> Axis | None:
         """The time axis extended to `other`, if no read between the two then points forward."""
         if other.time is not None:
-            agrees = other.reverse == group.reverse and all(
-                time.get(n, a) == a for n, a in other.time.items()
-            )
-            choices = [other.time] if agrees else []
+            along = [other.time] if other.reverse == group.reverse else []
+            along += self.independent_axes(other.equations)
+            choices = [axis for axis in along if all(time.get(name, n) == n for name, n in axis.items())]
         else:
             name = other.equations[0].family
             choices = [{name: axis} for axis in ([time[name]] if name in time else self.free[name])]
