@@ -130,6 +130,10 @@ def as_constraints(condition: Expr, holds: bool = True) -> tuple[Affine, ...] | 
             return b - a - int(name == "lt"), b + a - int(name == "lt")
         case Op("lt" | "le" as name, (Affine() as b, Op("abs", (Affine() as a,)))) if not holds:
             return b - a - int(name == "le"), b + a - int(name == "le")
+        case Op("lt" | "le" as name, (Op("max", (a, b), "i64"), c)) if holds:
+            return _both(as_constraints(build.op(name, a, c)), as_constraints(build.op(name, b, c)))
+        case Op("lt" | "le" as name, (c, Op("min", (a, b), "i64"))) if holds:
+            return _both(as_constraints(build.op(name, c, a)), as_constraints(build.op(name, c, b)))
         case Op("eq" | "ne" as name, (Affine() as a, Affine() as b)) if holds == (name == "eq"):
             return a - b, b - a
         case Select(a, b, otherwise) if holds and otherwise == FALSE:

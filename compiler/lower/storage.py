@@ -15,7 +15,7 @@ from einc.compiler.ir import build
 from einc.compiler.ir.equations import Family, Input
 from einc.compiler.ir.expressions import Affine, Expr, index, integer
 from einc.compiler.ir.intervals import greatest, least, lower_bounds, of_sizes, upper_bounds
-from einc.compiler.ir.loops import Advance, Block, Buffer, For, If, Statement, rebuild, subscript, tile_of
+from einc.compiler.ir.loops import Advance, Block, Buffer, For, If, Statement, rebuild, statements, subscript, tile_of
 from einc.compiler.ir.traversal import free_indices
 from einc.compiler.lower.access import Access, accesses
 from einc.compiler.lower.context import Context
@@ -52,6 +52,7 @@ class _Folding:
     way: Literal["full", "step", "in place", "ring"] = "full"
     rings: dict[For, Expr] = field(default_factory=dict)
     shifted_in: For | None = None
+    private: bool = False
 
 
 def whole_buffer(array: Input | Family, home: Literal["input", "output", "frame", "heap"]) -> Buffer:
@@ -76,9 +77,7 @@ def assign_storage(context: Context, block: Block) -> tuple[Block, dict[str, Kep
     for access in accesses(block):
         if access.array in context.internal:
             uses[access.array].append(access)
-    threaded = any(
-        loop.order == "threads" for found in uses.values() for access in found for loop in access.loops
-    )
+    threaded = any(isinstance(loop, For) and loop.order == "threads" for loop in statements(block))
     foldings = {name: _fold(context, context.program.families[name], found) for name, found in uses.items()}
     kept = {
         name: Kept(
@@ -125,6 +124,7 @@ def _fold(context: Context, family: Family, uses: Sequence[Access]) -> _Folding:
             if len(inside) < len(uses) or any(use.subscripts[axis] != index(names[axis]) for use in uses):
                 break
             folding.folds[axis] = _iteration(loop, axis)
+            folding.private |= loop.order == "threads"
             folding.way = (
                 "step" if folding.window is not None or not any(o.in_order for o in common) else "full"
             )
@@ -264,12 +264,10 @@ def _buffer(family: Family, folding: _Folding, uses: Sequence[Access], threaded:
         slack = _misalignment(family, folds[order[-1]], order[-1], uses)
         extents[-1] = in_whole_lines(build.op("add", extents[-1], integer(slack)), family.dtype)
         position[-1] = build.op("add", position[-1], integer(slack))
-    outermost = {next((loop for loop in use.loops if loop.order == "threads"), None) for use in uses}
-    private = len(outermost) == 1 and None not in outermost
     return Buffer(
         family.name,
         family.dtype,
-        home_for(extents, family.dtype, private, may_use_stack=private or not threaded),
+        home_for(extents, family.dtype, folding.private, may_use_stack=folding.private or not threaded),
         tuple(extents),
         tuple(position),
         unit_axis,

@@ -199,13 +199,12 @@ def cannot_fail(root: Expr, domain: tuple[Affine, ...], program: Program, facts:
                         for at, low, high in zip(subscripts, *box(program.arrays[name]), strict=True)
                     )
                 )
-            case Reduce(_, name, Affine() as start, Affine() as stop, body, where):
+            case Reduce(_, name, start, stop, body, where):
                 if any(member.coefficient(name) for member in here):
                     return False
                 inner = here + Range(name, start, stop).constraints()
-                return go(body, inner) and go(where, inner)
-            case Reduce():
-                return False
+                # A bound that is read from data could be anything, so the loop might never end.
+                return not reads(start, stop) and go(body, inner) and go(where, inner)
         return all(go(child, here) for child in children(node))
 
     return go(root, domain)

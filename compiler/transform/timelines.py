@@ -117,9 +117,9 @@ class Timelines:
             waits |= self._waits.get(read.array, frozenset())
             if timeline := self.of.get(read.array):
                 at = read.subscripts[timeline.axis]
-                if isinstance(at, Affine) and at.coefficient(name) == 1:
-                    offset = at - index(name)
-                    leads.append(0 if offset.terms else offset.constant * (-1 if timeline.reverse else 1))
+                lead = _lead(at, name, timeline.reverse)
+                if lead is not None:
+                    leads.append(lead)
                     directions.add(timeline.reverse)
                     sources |= timeline.sources
                 else:
@@ -127,3 +127,13 @@ class Timelines:
         if len(directions) != 1 or sources & waits:
             return None
         return Following(directions.pop(), frozenset(sources), max(leads))
+
+
+def _lead(at: Expr, name: str, reverse: bool) -> int | None:
+    """How many steps a subscript is ahead of an index, unless it does not follow it or leads by a size."""
+    if not isinstance(at, Affine) or at.coefficient(name) != 1:
+        return None
+    offset = (at - index(name)) * (-1 if reverse else 1)
+    if any(variable.is_size and factor > 0 for variable, factor in offset.terms):
+        return None
+    return 0 if offset.terms else offset.constant
