@@ -117,9 +117,6 @@ class Sizes:
     def largest(self, value: Affine, over: Mapping[str, Index]) -> Affine:
         return self.minimum(highest(value, over))
 
-    def smallest(self, value: Affine, over: Mapping[str, Index]) -> Affine:
-        return self.maximum(-bound for bound in highest(-value, over))
-
     def never_negative(self, value: Affine) -> bool:
         """True when that is evident; False says nothing."""
         return self._prove(self.resolve(value), count())
