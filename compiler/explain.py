@@ -241,6 +241,7 @@ def _description(variant: Variant) -> str:
         *([f"lanes over {', '.join(lanes)}"] if lanes else ["no loop on lanes"]),
         *([f"register tiles over {', '.join(rows)}"] if rows else []),
         *(f"a linear scan along {name}" for name in dict.fromkeys(loop.index for loop in loops if loop.scan)),
+        *(["tiled in time"] if variant.strategy.tiled_in_time else []),
         *(["by anti-diagonals"] if variant.strategy.antidiagonals else []),
         *(["work off the state in blocks of steps"] if variant.strategy.in_blocks else []),
         *(f"{name} {'packed' if packed else 'in transposed tiles'}" for name, packed in copies.items()),

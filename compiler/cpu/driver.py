@@ -49,6 +49,7 @@ def _lines(block: Block, frame: Frame, numbers: dict[Nest, int], depth: int) -> 
             case For(name, start, stop):
                 first, end = _python(start, frame), _python(stop, frame)
                 span = f"{end} - 1, {first} - 1, -1" if statement.order == "reverse" else f"{first}, {end}"
+                span += f", {_python(statement.tile, frame)}" if statement.tile else ""
                 yield from _comment(f"for {name} in {show(start)}..{show(stop)}")
                 yield from (
                     f"for step{depth} in range({span}):",

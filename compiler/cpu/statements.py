@@ -93,6 +93,8 @@ class Statements:
         # A branch not taken may read a cell before it is written, so what it made must not be used again.
         speculates = any(isinstance(node, Select) and node.eager for node in walk(store.value))
         with code.scope() if speculates else nullcontext():
+            if len(instances) > 1 and code.lanes.width > 1:
+                emitter.share_loads(exprs)
             values = emitter.values(exprs)
         for instance, value in zip(instances, values, strict=True):
             cell = Read(
@@ -191,22 +193,23 @@ class Statements:
         builder, operations = self.code.builder, self.code.operations
         vectors = ScanLoop(self.code, self.emitter, loop, scan, self._at)
 
-        def forward(carried: Values) -> Values:
-            reached = vectors.run(carried[0])
-            end = smaller(builder, builder.add(reached, I64(_STEPS_AFTER_A_REFUSAL)), stop)
-            self._narrow(loop, [{}], reached, end)
-            return [end]
+        backward = loop.order == "reverse"
 
-        def backward(carried: Values) -> Values:
-            reached = builder.add(vectors.run(builder.sub(carried[0], I64(1))), I64(1))
-            end = operations.apply("max", "i64", [builder.sub(reached, I64(_STEPS_AFTER_A_REFUSAL)), start])
-            self._narrow(loop, [{}], end, reached)
-            return [end]
+        def stretch(carried: Values) -> Values:
+            with self.code.scope():
+                if backward:
+                    high = builder.add(vectors.run(builder.sub(carried[0], I64(1))), I64(1))
+                    low = operations.apply(
+                        "max", "i64", [builder.sub(high, I64(_STEPS_AFTER_A_REFUSAL)), start]
+                    )
+                else:
+                    low = vectors.run(carried[0])
+                    high = smaller(builder, builder.add(low, I64(_STEPS_AFTER_A_REFUSAL)), stop)
+                self._narrow(loop, [{}], low, high)
+            return [low if backward else high]
 
-        if loop.order == "reverse":
-            repeat(builder, [stop], lambda carried: builder.icmp_signed(">", carried[0], start), backward)
-        else:
-            repeat(builder, [start], lambda carried: builder.icmp_signed("<", carried[0], stop), forward)
+        relation, first, end = (">", stop, start) if backward else ("<", start, stop)
+        repeat(builder, [first], lambda carried: builder.icmp_signed(relation, carried[0], end), stretch)
 
     def _next_needed(self, settled: Settled, following: ir.Value, end: ir.Value, backward: bool) -> ir.Value:
         builder, operations = self.code.builder, self.code.operations

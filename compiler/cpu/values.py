@@ -10,13 +10,15 @@ from collections.abc import Mapping, Sequence
 from llvmlite import ir
 
 from einc.compiler.cpu.code import I64, LANE, Code, Values, iota
-from einc.compiler.cpu.instructions import constant, lanes_of, llvm_type
+from einc.compiler.cpu.instructions import constant, lanes_of, llvm_type, shuffle
 from einc.compiler.cpu.memory import Memory
+from einc.compiler.cpu.neighbours import between_others
 from einc.compiler.cpu.reductions import Reductions
 from einc.compiler.ir.expressions import Affine, Check, Const, Dim, Expr, Op, Read, Reduce, Select, index
 from einc.compiler.ir.loops import Buffer
 from einc.compiler.ir.operators import is_float
 from einc.compiler.ir.traversal import children, variables
+from einc.compiler.lower.storage import CACHE_LINE
 
 _NEAR = 1024
 _Control = Reduce | Select | Check
@@ -43,6 +45,16 @@ class Emitter:
         for group in self._control_groups(exprs):
             if nodes := [node for node in group if node not in self.code.made]:
                 self.code.made.update(zip(nodes, self._control(nodes), strict=True))
+
+    def share_loads(self, exprs: Sequence[Expr]) -> None:
+        code, width = self.code, self.code.lanes.width
+        if code.lanes.mask is None and code.machine.vector_bytes >= CACHE_LINE:
+            for read, low, high, lane in between_others(
+                self._certain(list(exprs)), width, self.memory.unit_axis
+            ):
+                code.made[read] = shuffle(
+                    code.builder, self.value(low), self.value(high), range(lane, lane + width)
+                )
 
     def value(self, expr: Expr) -> ir.Value:
         made = self.code.made.get(expr)

@@ -112,16 +112,23 @@ def lanes_for(machine: Machine, *exprs: Expr) -> int:
     return max(machine.vector_bytes // max(ITEM_BYTES[main], 4), 1)
 
 
-def reduction_lanes(node: Reduce, machine: Machine, unit_axis: UnitAxis) -> int:
+def reduction_lanes(
+    node: Reduce,
+    machine: Machine,
+    unit_axis: UnitAxis,
+    packed: Callable[[Read, str], bool] = lambda *_: False,
+) -> int:
     """The lanes that the terms of a reduction take when no loop around it has them."""
     reorders = node.reducer in ("sum", "prod") and is_float(node.dtype)
     if (machine.exact and reorders) or is_unrolled(node.start, node.stop):
         return 1
     parts = list(walk(node.body, node.where))
-    if any(isinstance(part, Reduce) and reduction_lanes(part, machine, unit_axis) > 1 for part in parts):
+    if any(
+        isinstance(part, Reduce) and reduction_lanes(part, machine, unit_axis, packed) > 1 for part in parts
+    ):
         return 1
-    patterns = [pattern(p.subscripts, node.index, unit_axis(p.array)) for p in parts if isinstance(p, Read)]
-    gathers = patterns.count("scattered")
+    cells = [part for part in parts if isinstance(part, Read) and not packed(part, node.index)]
+    gathers = sum(pattern(c.subscripts, node.index, unit_axis(c.array)) == "scattered" for c in cells)
     if gathers and 4 * gathers > sum(isinstance(part, Op) for part in parts):
         return 1
     return lanes_for(machine, node.body, node.where)

@@ -28,6 +28,8 @@ _TRANSPOSED_VECTOR = 10
 _GATHERED_LANE = 4
 # A vector in a row far from the last one is a cache line that nothing has fetched ahead.
 _FAR_ROW = 14
+# Packed operands seldom fit in the first-level cache.
+_STREAMED = 4
 
 
 class Trips(NamedTuple):
@@ -98,6 +100,7 @@ class Estimator:
     machine: Machine
     unit_axis: UnitAxis
     far: frozenset[str] = frozenset()
+    streamed: frozenset[str] = frozenset()
     packed: Callable[[Read, str], bool] = lambda read, lane: False
     lane: str | None = None
     lanes: int = 1
@@ -207,6 +210,8 @@ class Estimator:
         kind: Pattern = pattern(cell.subscripts, self.lane, self.unit_axis(cell.array))
         if kind == "scattered":
             return 1 if loads and self.packed(cell, self.lane) else _GATHERED_LANE * self.lanes
+        if kind != "uniform" and cell.array in self.streamed:
+            return _STREAMED
         names = [span.name for span in self.ranges]
         within_lanes = set(names[names.index(self.lane) + 1 :]) if self.lane in names else set()
         jumps = (
@@ -217,7 +222,7 @@ class Estimator:
     def _reduction(self, node: Reduce) -> Work:
         span, instances = Range(node.index, node.start, node.stop), self._instances(node)
         inner = replace(self._inside(span), far=frozenset())
-        lanes = reduction_lanes(node, self.machine, self.unit_axis) if self.lane is None else 1
+        lanes = reduction_lanes(node, self.machine, self.unit_axis, self.packed) if self.lane is None else 1
         if lanes > 1:
             inner = replace(inner, lane=node.index, lanes=lanes)
         term = inner.expr(node.body, node.where) + Work.of(instances * (1 if node.reducer == "sum" else 3))

@@ -7,7 +7,7 @@ from einc.compiler.ir.expressions import Affine, Expr, Read, Reduce, index
 from einc.compiler.ir.intervals import Range
 from einc.compiler.ir.loops import For, Store
 from einc.compiler.ir.plan import Compute
-from einc.compiler.ir.traversal import free_indices, walk
+from einc.compiler.ir.traversal import free_indices, reads, walk
 from einc.compiler.lower.access import is_unrolled, lanes_for, reads_in_reductions
 from einc.compiler.lower.bounds import Known, hull
 from einc.compiler.lower.context import Context, typical
@@ -82,7 +82,9 @@ def has_long_reduction(compute: Compute) -> bool:
 
 
 def _long_reductions(body: Expr) -> list[Reduce]:
-    return [node for node in walk(body) if isinstance(node, Reduce) and not is_unrolled(node.start, node.stop)]
+    return [
+        node for node in walk(body) if isinstance(node, Reduce) and not is_unrolled(node.start, node.stop)
+    ]
 
 
 def _copies(context: Context, computes: Sequence[Compute]) -> int:
@@ -92,7 +94,11 @@ def _copies(context: Context, computes: Sequence[Compute]) -> int:
         return max(context.machine.registers // 8 >> contractions // _CONTRACTIONS_IN_FULL, 1)
     if len(context.equations) > _LARGE_STAGE:
         return 1
-    return 2 if sum(arithmetic(compute.body) for compute in computes) <= _LIGHT_BODY else 1
+    if sum(arithmetic(compute.body) for compute in computes) > _LIGHT_BODY:
+        return 1
+    # Neighbouring cells of one array can share their loads across the vectors of a tile.
+    arrays = [read.array for read in set(reads(*(compute.body for compute in computes)))]
+    return 4 if max(map(arrays.count, arrays), default=0) > 2 else 2
 
 
 def _work(
@@ -115,7 +121,9 @@ def _work(
 
     def packed(read: Read, lane: str) -> bool:
         reused = any(name not in free_indices(read) for name in (*axes, *ordered))
-        return lane == tile.lane and reused and is_packable(context, read, lane, ordered)
+        return (
+            (lane == tile.lane or tile.lane is None) and reused and is_packable(context, read, lane, ordered)
+        )
 
     outer: list[Range] = []
     known = Known()

@@ -25,6 +25,7 @@ from einc.compiler.transform.editing import arithmetic
 # A tile of lanes spans a page, so that rows stream; a tile of rows keeps its operands in the cache.
 _LANES_IN_A_TILE = 1024
 _ROWS_IN_A_TILE = 32
+_ROWS_WITH_HISTORY = 4
 # Nests with less than this share of the largest one's work have no say in tiles, and get no threads.
 _MINOR = 0.15
 
@@ -37,6 +38,7 @@ class Strategy:
     in_blocks: bool = False
     threads_in_a_step: bool = False
     antidiagonals: bool = False
+    tiled_in_time: bool = False
 
 
 @dataclass(frozen=True)
@@ -106,7 +108,10 @@ class NestBuilder:
                 major = [replace(tile, jam=None) for tile in major]
             if self.strategy.antidiagonals or (self.strategy.threads_in_a_step and not place.ordered):
                 major = []
-            cuts = {axis: _cut(axis, major, sunk=True) for axis in step.indices}
+            # One time loop after another means that the first one's history is kept, for each row of a tile.
+            keeps_history = sum(isinstance(inner, Time) for inner in step.body) > 1
+            rows = _ROWS_WITH_HISTORY if keeps_history else _ROWS_IN_A_TILE
+            cuts = {axis: _cut(axis, major, True, rows) for axis in step.indices}
             sunk = tuple(axis for axis, cut in cuts.items() if cut.most)
             plain = [axis for axis in step.indices if axis not in sunk]
 
@@ -180,7 +185,7 @@ class NestBuilder:
             )
         else:
             spans = {axis: span for axis, span in spans.items() if not is_unrolled(span.start, span.stop)}
-            lengths = {axis: integer(cuts[axis].most) for axis in spans}
+            lengths = {axis: most for axis in spans if isinstance(most := cuts[axis].most, Affine)}
         block = body(replace(place, tiles={**place.tiles, **lengths}))
         for axis, span in reversed(spans.items()):
             loop = For(tile_of(axis), span.start, span.stop, block, tile=lengths[axis])
@@ -276,11 +281,11 @@ def _with_leaves(steps: Sequence[Step]) -> Iterator[Independent | Time]:
             yield from (step for step in run if not isinstance(step, Compute))
 
 
-def _cut(axis: str, tiles: Sequence[Tile], sunk: bool) -> Cut:
+def _cut(axis: str, tiles: Sequence[Tile], sunk: bool, rows: int = _ROWS_IN_A_TILE) -> Cut:
     for tile in tiles:
         if tile.lane == axis:
-            return Cut(tile.lanes, tile.copies, _LANES_IN_A_TILE if sunk else 0)
+            return Cut(tile.lanes, tile.copies, integer(_LANES_IN_A_TILE) if sunk else None)
     for tile in tiles:
         if tile.jam == axis:
-            return Cut(1, tile.rows, _ROWS_IN_A_TILE if sunk or tile.lane else 0)
+            return Cut(1, tile.rows, integer(rows) if sunk or tile.lane else None)
     return Cut()

@@ -6,40 +6,47 @@ reads `R` down its columns. The packed copy holds, for each register tile's wort
 row, so the innermost loop streams through it.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from einc.compiler.ir import build
 from einc.compiler.ir.expressions import Affine, Expr, Read, index, integer
 from einc.compiler.ir.intervals import Range, lower_bounds, of_sizes, upper_bounds
 from einc.compiler.ir.loops import Block, Buffer, For, Statement, Store, rebuild, subscript, tile_of
 from einc.compiler.ir.traversal import free_indices, rewrite
-from einc.compiler.lower.access import Access, accesses, pattern
+from einc.compiler.lower.access import Access, accesses, is_unrolled, lanes_for, pattern
 from einc.compiler.lower.bounds import earliest
 from einc.compiler.lower.context import Context
 from einc.compiler.lower.lanes import is_packable
 from einc.compiler.lower.staging import copy_nest
+from einc.compiler.lower.storage import in_whole_lines
 from einc.compiler.transform.editing import box
+
+
+@dataclass(frozen=True)
+class _Layout:
+    """Positions `start..stop` along `axis` become neighbours, in panels of `width` or, without one, all."""
+
+    array: str
+    axis: int
+    start: Affine
+    stop: Expr
+    lanes: int
+    width: int | None
 
 
 def pack_operands(context: Context, block: Block) -> tuple[Block, dict[str, Buffer]]:
     buffers: dict[str, Buffer] = {}
-    names: dict[tuple[object, ...], str] = {}
+    names: dict[_Layout, str] = {}
     copies: list[Statement] = []
     renamed: dict[Store, dict[Expr, Expr]] = {}
     for access in accesses(block):
-        vector = next((loop for loop in access.loops if loop.lanes > 1), None)
-        if not (access.read and vector and _gains(context, access, access.read, vector)):
-            continue
-        axis = next(n for n, at in enumerate(access.subscripts) if vector.index in free_indices(at))
-        span = _rows(context, access, vector, axis)
-        if span is None:
-            continue
-        key = access.array, axis, span, vector.lanes, vector.copies
-        if key not in names:
-            names[key] = name = f"{access.array}#packed{len(names)}"
-            buffers[name], copy = _packed(context, name, access.array, axis, span, vector)
-            copies.append(copy)
-        renamed.setdefault(access.store, {})[access.read] = replace(access.read, array=names[key])
+        layout = _layout(context, access) if access.read else None
+        if access.read and layout:
+            if layout not in names:
+                names[layout] = name = f"{access.array}#packed{len(names)}"
+                buffers[name], copy = _packed(context, name, layout)
+                copies.append(copy)
+            renamed.setdefault(access.store, {})[access.read] = replace(access.read, array=names[layout])
 
     def rule(statement: Statement) -> list[Statement]:
         if not isinstance(statement, Store) or statement not in renamed:
@@ -50,16 +57,27 @@ def pack_operands(context: Context, block: Block) -> tuple[Block, dict[str, Buff
     return (*copies, *rebuild(block, rule)), buffers
 
 
-def _gains(context: Context, access: Access, read: Read, vector: For) -> bool:
-    if not is_packable(context, read, vector.index, [loop.index for loop in access.loops if loop.in_order]):
-        return False
-    varying = frozenset().union(*(free_indices(at) for at in read.subscripts if isinstance(at, Affine)))
+def _layout(context: Context, access: Access) -> _Layout | None:
+    """For the lanes of the loop around a read or, where there is none, for those of its reduction."""
+    assert access.read
+    vector = next((loop for loop in access.loops if loop.lanes > 1), None)
+    summed = [span.name for span in access.reductions if not is_unrolled(span.start, span.stop)]
+    lane = vector.index if vector else summed[-1] if summed else None
+    if not lane or not is_packable(context, access.read, lane, [o.index for o in access.loops if o.in_order]):
+        return None
+    varying = frozenset().union(*(free_indices(at) for at in access.subscripts if isinstance(at, Affine)))
     repeats = [loop for loop in access.loops if loop.tile is None and loop.index not in varying]
-    if pattern(read.subscripts, vector.index, context.last_axis(read.array)) == "scattered":
-        return bool(repeats)
-    return any(span.name in varying for span in access.reductions) and any(
-        loop.copies > 1 for loop in repeats
-    )
+    strided = pattern(access.subscripts, lane, context.last_axis(access.array)) == "scattered"
+    in_tiles = vector and not varying.isdisjoint(summed) and any(loop.copies > 1 for loop in repeats)
+    if not (repeats and strided) and not in_tiles:
+        return None
+    axis = next(n for n, at in enumerate(access.subscripts) if lane in free_indices(at))
+    if vector:
+        span = _rows(context, access, vector, axis)
+        return span and _Layout(access.array, axis, *span, vector.lanes, vector.width)
+    lower, upper = box(context.program.arrays[access.array])
+    lanes = lanes_for(context.machine, access.read)
+    return _Layout(access.array, axis, lower[axis], upper[axis], lanes, None) if lanes > 1 else None
 
 
 def _rows(context: Context, access: Access, vector: For, axis: int) -> tuple[Affine, Expr] | None:
@@ -78,28 +96,26 @@ def _rows(context: Context, access: Access, vector: For, axis: int) -> tuple[Aff
     return start + offset, earliest(context.facts, [*stops, upper[axis]], ())
 
 
-def _packed(
-    context: Context, name: str, source: str, axis: int, span: tuple[Affine, Expr], vector: For
-) -> tuple[Buffer, For]:
-    array = context.program.arrays[source]
+def _packed(context: Context, name: str, layout: _Layout) -> tuple[Buffer, For]:
+    array, axis = context.program.arrays[layout.array], layout.axis
     lower, upper = box(array)
     others = [n for n in range(len(lower)) if n != axis]
-    row, width = index(subscript(axis).name) - span[0], integer(vector.width)
-    panels = build.op("quot", build.op("add", build.op("sub", span[1], span[0]), width - 1), width)
-    buffer = Buffer(
-        name,
-        array.dtype,
-        "heap",
-        (panels, *(upper[n] - lower[n] for n in others), width),
-        (
-            build.op("shr", row, integer(vector.width.bit_length() - 1)),
-            *(index(subscript(n).name) - lower[n] for n in others),
-            build.op("bitand", row, width - 1),
-        ),
-        axis,
-        vector.lanes,
-    )
+    extents: list[Expr] = [upper[n] - lower[n] for n in others]
+    position: list[Expr] = [index(subscript(n).name) - lower[n] for n in others]
+    row, length = index(subscript(axis).name) - layout.start, build.op("sub", layout.stop, layout.start)
+    if layout.width:
+        width = integer(layout.width)
+        panel = build.op("shr", row, integer(layout.width.bit_length() - 1))
+        extents = [build.op("quot", build.op("add", length, width - 1), width), *extents, width]
+        position = [panel, *position, build.op("bitand", row, width - 1)]
+    else:
+        # A reduction may start anywhere, so its last vector can reach a whole vector past the end.
+        extents.append(in_whole_lines(build.op("add", length, integer(2 * layout.lanes)), array.dtype))
+        position.append(row)
+    buffer = Buffer(name, array.dtype, "heap", tuple(extents), tuple(position), axis, layout.lanes)
     cell = tuple(index(f"{name}.{n}") for n in range(len(lower)))
     loops = [Range(f"{name}.{n}", lower[n], upper[n]) for n in others]
-    copy = copy_nest(Store(name, cell, Read(source, cell, array.dtype)), loops, (), axis != len(lower) - 1)
-    return buffer, For(f"{name}.{axis}", *span, copy, lanes=vector.lanes)
+    copy = copy_nest(
+        Store(name, cell, Read(array.name, cell, array.dtype)), loops, (), axis != len(lower) - 1
+    )
+    return buffer, For(f"{name}.{axis}", layout.start, layout.stop, copy, lanes=layout.lanes)

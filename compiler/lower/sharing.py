@@ -18,11 +18,12 @@ _TASKS_FOR_A_THREAD = 4
 
 @dataclass(frozen=True)
 class Cut:
-    """Tiles should be multiples of `lanes * copies`, must be of `lanes`, and are at most `most`, if set."""
+    """Tiles should be multiples of `lanes * copies`, must be of `lanes`, and lie in `least..=most`."""
 
     lanes: int = 1
     copies: int = 1
-    most: int = 0
+    most: Expr | None = None
+    least: int = 1
 
 
 @dataclass(frozen=True)
@@ -31,12 +32,15 @@ class Sharing:
 
     axes: tuple[tuple[Affine, Range, Cut], ...]
     in_a_step: bool
+    most_workers: int = 2**16
 
     def most_tasks(self) -> Expr:
         counts = (
-            build.cast(_divided(_length(span), integer(cut.lanes)), "f64") for _, span, cut in self.axes
+            build.cast(_divided(_length(span), integer(max(cut.lanes, cut.least))), "f64")
+            for _, span, cut in self.axes
         )
-        return reduce(lambda a, b: build.op("mul", a, b), counts)
+        tasks = reduce(lambda a, b: build.op("mul", a, b), counts)
+        return build.op("min", tasks, build.const(self.most_workers, "f64"))
 
     def tile_lengths(self, workers: Affine) -> list[Store]:
         spare = 1 if self.in_a_step or any(cut.most for _, _, cut in self.axes) else _TASKS_FOR_A_THREAD
@@ -50,11 +54,8 @@ class Sharing:
                 _rounded(_divided(length, wanted), cut.lanes * cut.copies),
                 _rounded(_divided(length, needed), cut.lanes),
             )
-            stores.append(
-                Store(
-                    name.terms[0][0].name, (), build.op("min", tile, integer(cut.most)) if cut.most else tile
-                )
-            )
+            tile = build.op("min", tile, cut.most) if cut.most else tile
+            stores.append(Store(name.terms[0][0].name, (), build.op("max", tile, integer(cut.least))))
             pieces = _divided(length, name)
             needed, wanted = _divided(needed, pieces), _divided(wanted, pieces)
         return stores

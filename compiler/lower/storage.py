@@ -15,7 +15,18 @@ from einc.compiler.ir import build
 from einc.compiler.ir.equations import Family, Input
 from einc.compiler.ir.expressions import Affine, Expr, index, integer
 from einc.compiler.ir.intervals import greatest, least, lower_bounds, of_sizes, upper_bounds
-from einc.compiler.ir.loops import Advance, Block, Buffer, For, If, Statement, rebuild, statements, subscript, tile_of
+from einc.compiler.ir.loops import (
+    Advance,
+    Block,
+    Buffer,
+    For,
+    If,
+    Statement,
+    rebuild,
+    statements,
+    subscript,
+    tile_of,
+)
 from einc.compiler.ir.traversal import free_indices
 from einc.compiler.lower.access import Access, accesses
 from einc.compiler.lower.context import Context
@@ -30,11 +41,15 @@ CACHE_LINE = 64
 
 @dataclass(frozen=True)
 class Kept:
-    """`window` is how far back reads reach along the outermost time loop; None when all is kept."""
+    """`window` is how far back reads reach along the outermost time loop; None when all is kept.
+
+    Each cell lives `within` one iteration of the independent loops over those indices.
+    """
 
     buffer: Buffer
     window: Expr | None = None
     way: Literal["full", "step", "in place", "ring"] = "full"
+    within: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -53,6 +68,7 @@ class _Folding:
     rings: dict[For, Expr] = field(default_factory=dict)
     shifted_in: For | None = None
     private: bool = False
+    within: frozenset[str] = frozenset()
 
 
 def whole_buffer(array: Input | Family, home: Literal["input", "output", "frame", "heap"]) -> Buffer:
@@ -84,6 +100,7 @@ def assign_storage(context: Context, block: Block) -> tuple[Block, dict[str, Kep
             _buffer(context.program.families[name], folding, uses[name], threaded),
             folding.window,
             folding.way,
+            folding.within,
         )
         for name, folding in foldings.items()
     }
@@ -124,6 +141,7 @@ def _fold(context: Context, family: Family, uses: Sequence[Access]) -> _Folding:
             if len(inside) < len(uses) or any(use.subscripts[axis] != index(names[axis]) for use in uses):
                 break
             folding.folds[axis] = _iteration(loop, axis)
+            folding.within |= {loop.index}
             folding.private |= loop.order == "threads"
             folding.way = (
                 "step" if folding.window is not None or not any(o.in_order for o in common) else "full"
@@ -183,7 +201,9 @@ def _ring(
     uses: Sequence[Access],
 ) -> None:
     inside = all(loop in use.loops for use in uses)
-    one_row = window == integer(0) or (window == integer(1) and inside and _overwrites_safely(context, loop, axis, uses))
+    one_row = window == integer(0) or (
+        window == integer(1) and inside and _overwrites_safely(context, loop, axis, uses)
+    )
     if loop.tile is None and one_row:
         folding.folds[axis], folding.rings[loop] = _Fold(integer(1), integer(0)), integer(1)
         folding.way = "in place"

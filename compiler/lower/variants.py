@@ -1,7 +1,7 @@
 """The ways to run one stage, and the few of them that are worth compiling."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from einc.compiler.ir.expressions import Affine
 from einc.compiler.ir.loops import Block, Buffer, For, Store, statements
@@ -13,11 +13,13 @@ from einc.compiler.lower.estimate import Estimator, Work
 from einc.compiler.lower.nests import NestBuilder, Strategy
 from einc.compiler.lower.packing import pack_operands
 from einc.compiler.lower.partition import partition
+from einc.compiler.lower.prefixes import share_scan
 from einc.compiler.lower.scans import find_scans
 from einc.compiler.lower.sharing import Sharing
 from einc.compiler.lower.speculation import speculate
 from einc.compiler.lower.staging import stage_rows
 from einc.compiler.lower.storage import Kept, assign_storage
+from einc.compiler.lower.trapezoids import STEPS_IN_A_TRAPEZOID, in_trapezoids
 from einc.compiler.lower.wavefront import by_antidiagonals
 from einc.compiler.transform.editing import sizes_in
 
@@ -42,8 +44,31 @@ class Variant:
 
 
 def variants(context: Context, step: Step, name: str) -> list[Variant]:
-    found = [_variant(context, step, strategy, name) for strategy in _strategies(context, step)]
-    return list(filter(None, found))
+    found = list(
+        filter(None, (_variant(context, step, strategy, name) for strategy in _strategies(context, step)))
+    )
+    if isinstance(step, Time) and (shared := _with_threads(context, found[0], name)):
+        # It is as fast on one thread, and needs fewer hand-offs than sharing out each step.
+        return [shared, *(variant for variant in found[1:] if not variant.strategy.threads_in_a_step)]
+    return found
+
+
+def _with_threads(context: Context, plain: Variant, name: str) -> Variant | None:
+    """A stage that has no independent axis, shared among threads in parts of many steps."""
+    if parts := share_scan(plain.block, plain.buffers, name):
+        return replace(plain, block=parts[0], sharings=(parts[1],), hand_offs=Work.of(1))
+    if tiled := in_trapezoids(plain.block, plain.kept, name):
+        blocks = Estimator(context.machine, context.last_axis).trips(tiled.steps, STEPS_IN_A_TRAPEZOID)
+        return Variant(
+            Strategy(tiled_in_time=True),
+            tiled.block,
+            {**plain.buffers, **{family: storage.buffer for family, storage in tiled.kept.items()}},
+            tiled.kept,
+            (tiled.sharing,),
+            plain.work,
+            Work.of(2).repeated(blocks),
+        )
+    return None
 
 
 def _strategies(context: Context, step: Step) -> Iterator[Strategy]:
@@ -86,7 +111,9 @@ def _variant(context: Context, step: Step, strategy: Strategy, name: str) -> Var
         return buffers[array].unit_axis if array in buffers else context.last_axis(array)
 
     far = frozenset(() if wavefront else _walked_by_rows(context, block, buffers))
-    estimator = Estimator(context.machine, unit_axis, far)
+    estimator = Estimator(
+        context.machine, unit_axis, far, streamed=frozenset(() if strategy.lanes else copies)
+    )
     work = estimator.block(wavefront.model if wavefront else block)
     kept = {**(wavefront.kept if wavefront else {}), **kept}
     return Variant(

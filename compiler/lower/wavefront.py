@@ -214,13 +214,19 @@ class _Table:
         facts, name = self.context.facts, f"{self.columns.index}#wave"
         around = [s for s in statements([self.rows.body[self.place]]) if self.columns in statements([s])]
         guards = [member for s in around if isinstance(s, If) for member in s.domain]
-        inside = tuple(dict.fromkeys((*self.rows.range.constraints(), *self.columns.range.constraints(), *guards)))
+        inside = tuple(
+            dict.fromkeys((*self.rows.range.constraints(), *self.columns.range.constraints(), *guards))
+        )
         general: Block = (If(inside, self._in_registers((*self.columns.body, *captures))),)
         # One column from either end, so that what happens only at an end is left out too.
         core = tuple(m - abs(m.coefficient(self.columns.index)) for m in (*inside, *self._main_guards()))
         steady = specialised(facts, general, core)
         # Most strips have none of the rows for which there is more to do.
-        extra = [s.domain[0] for s in steady if isinstance(s, If) and not s.domain[0].coefficient(self.columns.index)]
+        extra = [
+            s.domain[0]
+            for s in steady
+            if isinstance(s, If) and not s.domain[0].coefficient(self.columns.index)
+        ]
         usual = tuple(-member - 1 for member in extra)
 
         limits = self._in_all_lanes(core)
