@@ -13,14 +13,14 @@ from einc.compiler.analysis.facts import Facts
 from einc.compiler.analysis.formulas import ALWAYS, Formula, all_of, conjuncts, negate
 from einc.compiler.analysis.sites import Site
 from einc.compiler.analysis.survey import Survey
-from einc.compiler.analysis.terms import LARGEST_INTEGER
 from einc.compiler.ir import build, traversal
 from einc.compiler.ir.equations import Equation, Program
 from einc.compiler.ir.expressions import TRUE, Affine, Check, Expr, Variable, index, integer
 from einc.runtime.errors import Diagnostic, EincError, error
 
-# With more ways to fail than this, a condition is cheaper to check where it matters.
+# With more ways to fail, or more terms such as `min` and `mod`, a condition is checked where it matters.
 _MOST_CASES = 12
+_MOST_INNER_TERMS = 6
 
 
 def subscript(axis: int) -> Affine:
@@ -144,14 +144,15 @@ class Demands:
 def failing_sizes(
     failure: Formula, quoted: Sequence[Affine], facts: Facts
 ) -> list[tuple[Expr, tuple[Expr, ...]]] | None:
-    """Conditions on sizes that all hold exactly when `failure` has no point, or None when data has a say.
+    """Conditions on sizes that all hold exactly when `failure` has no point, or None if there are none such.
 
     Each comes with the quoted values at a point that there is when it does not hold.
     """
     terms = facts.terms
     used = formulas.variables(failure).union(*map(traversal.variables, quoted))
     unknowns = [variable for variable in terms.closure(used, through_sizes=False) if not variable.is_size]
-    if not all(terms.meaning(variable).exact for variable in unknowns):
+    inner = [variable for variable in unknowns if not terms.is_index(variable)]
+    if len(inner) > _MOST_INNER_TERMS or not all(terms.meaning(variable).exact for variable in inner):
         return None
     ways = []
     try:
@@ -169,8 +170,8 @@ def failing_sizes(
                 ways.append((solution.domain, witness))
     except solver.Undecided:
         return None
-    parts = [node for domain, _ in ways for node in traversal.walk(*domain) if isinstance(node, Affine)]
-    if any(terms.magnitude(part) >= LARGEST_INTEGER // 4 for part in parts):
+    # A condition that could wrap would say nothing.
+    if not all(terms.is_exact(terms.value(member)) for domain, _ in ways for member in domain):
         return None
     return [(_outside(domain, facts), witness) for domain, witness in ways]
 

@@ -109,7 +109,7 @@ def _frames(
 
 def _times(
     group: Sequence[Equation], edges: Sequence[Dependence], free: Free, program: Program
-) -> Iterator[TimeAxis]:
+) -> list[TimeAxis]:
     """The axes that can be time, or else those that look like it: a forward read is reported afterwards."""
     permits = marked_direction(program)
 
@@ -124,9 +124,11 @@ def _times(
 
     for strict, carried in ((True, True), (False, True), (False, False)):
         times = [time for reverse in (False, True) for time in running(reverse, strict, carried)]
+        if len(times) > 1 and not carried:
+            raise _no_steps(group[0], program.families[group[0].family])
         if times:
-            return iter(sorted(times, key=lambda time: tuple(time.axes.values())))
-    return iter(())
+            return sorted(times, key=lambda time: tuple(time.axes.values()))
+    return []
 
 
 def _axes_tested(stops: Sequence[Equation], depth: int, program: Program) -> Iterator[tuple[Equation, int]]:
@@ -152,11 +154,17 @@ def _not_independent(stop: Equation, axis: int, program: Program) -> EincError:
     )
 
 
+def _no_steps(equation: Equation, family: Family) -> EincError:
+    message = f"{title(family)} reads no earlier step, so `until` cannot tell which axis to stop"
+    return error(
+        diagnostic(family, "unsupported", message, equation.span, help="use `if` or `where` instead")
+    )
+
+
 def _no_time(stop: Equation, families: Sequence[Family]) -> EincError:
     names = list(dict.fromkeys(title(family) for family in families if family.origin.name))
-    if len({family.name for family in families}) == 1 and not families[0].indices:
-        message = f"{title(families[0])} has no steps for `until` to stop"
-        return error(diagnostic(families[0], "unsupported", message, stop.span))
+    if not families[0].indices:
+        return _no_steps(stop, families[0])
     message = f"the `until` of {listed(names or [title(families[0])])} needs steps that it may stop"
     remedy = "let the condition read only this step and earlier ones"
     return error(diagnostic(families[0], "forward-read", message, stop.span, help=remedy))

@@ -5,7 +5,6 @@ and which holds no name. Each thread has its own context. A question that takes 
 of operations raises `Undecided`.
 """
 
-import re
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -18,7 +17,9 @@ import islpy as isl
 from einc.compiler.ir import build
 from einc.compiler.ir.expressions import Affine, Expr, Variable, integer
 
-OPERATIONS_PER_QUESTION = 100_000
+# For each constraint. They are kept low since the numbers in a hard question grow as it goes on.
+_OPERATIONS_TO_SAMPLE = 40
+_OPERATIONS_TO_PROJECT = 500
 
 Point: TypeAlias = dict[Variable, int]
 
@@ -38,7 +39,6 @@ class Solution:
 class _Thread(threading.local):
     def __init__(self) -> None:
         self.context = isl.Context()
-        self.context.set_max_operations(OPERATIONS_PER_QUESTION)
 
 
 _thread = _Thread()
@@ -54,7 +54,7 @@ def sample(constraints: Sequence[Affine]) -> Point | None:
 def eliminate(constraints: Sequence[Affine], unwanted: frozenset[Variable]) -> tuple[Affine, ...]:
     """A convex superset of the shadow on the other variables."""
     kept = [variable for variable in _columns(constraints) if variable not in unwanted]
-    with _parsed(_matrix(constraints, [*kept, *sorted(unwanted)])) as points:
+    with _parsed(_matrix(constraints, [*kept, *sorted(unwanted)]), _OPERATIONS_TO_PROJECT) as points:
         shadow = points.project_out(isl.dim_type.set, len(kept), len(unwanted)).remove_divs()
         rows = _rows(shadow.remove_redundancies())
         return tuple(_linear(row, isl.dim_type.in_, kept) for row in rows)
@@ -63,7 +63,7 @@ def eliminate(constraints: Sequence[Affine], unwanted: frozenset[Variable]) -> t
 def solve_for(constraints: Sequence[Affine], unknowns: Sequence[Variable]) -> list[Solution]:
     """Exactly the values of the other variables for which there is a point, each with one such point."""
     known = [variable for variable in _columns(constraints) if variable not in unknowns]
-    with _parsed(_matrix(constraints, [*known, *unknowns])) as points:
+    with _parsed(_matrix(constraints, [*known, *unknowns]), _OPERATIONS_TO_PROJECT) as points:
         points = points.move_dims(isl.dim_type.param, 0, isl.dim_type.set, 0, len(known))
         extremes = points.to_set().lexmin_pw_multi_aff(), points.to_set().lexmax_pw_multi_aff()
         pieces: list[tuple[isl.Set, isl.MultiAff]] = []
@@ -95,19 +95,27 @@ def _matrix(constraints: Sequence[Affine], columns: Sequence[Variable]) -> str:
 
 
 @contextmanager
-def _parsed(matrix: str) -> Iterator[isl.BasicSet]:
-    _thread.context.reset_operations()
+def _parsed(matrix: str, operations: int) -> Iterator[isl.BasicSet]:
+    context = _thread.context
+    # Reading takes operations in proportion to the matrix, so the allowance starts after it.
+    context.set_max_operations(0)
+    points = isl.BasicSet.read_from_str(context, matrix)
+    context.reset_operations()
+    context.set_max_operations(operations * (matrix.count("\n") + 8))
     try:
-        yield isl.BasicSet.read_from_str(_thread.context, matrix)
+        yield points
     except isl.Error:
         raise Undecided from None
 
 
 @lru_cache(maxsize=4096)
 def _sample(matrix: str) -> tuple[int, ...] | None:
-    with _parsed(matrix) as points:
+    with _parsed(matrix, _OPERATIONS_TO_SAMPLE) as points:
         point = points.sample_point()
-        return None if point.is_void() else tuple(map(int, re.findall(r"-?\d+", point.to_str())))
+        if point.is_void():
+            return None
+        columns = range(points.dim(isl.dim_type.set))
+        return tuple(point.get_coordinate_val(isl.dim_type.set, column).to_python() for column in columns)
 
 
 def _rows(points: isl.BasicSet) -> Iterator[isl.Aff]:

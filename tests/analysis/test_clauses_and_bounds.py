@@ -1,13 +1,16 @@
 """Overlaps, holes and reads, held to what the evaluator makes of the program before the analysis."""
 
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
 import pytest
 
 from einc.compiler.analysis import analyse
+from einc.compiler.frontend import default_signature, elaborate, load_module
 from einc.compiler.ir.evaluator import evaluate
 from einc.runtime.errors import EincError
+from einc.runtime.signature import Source
 from tests.analysis.sources import (
     analysed,
     checks_before_run,
@@ -201,3 +204,30 @@ def test_a_clause_that_counts_only_for_an_empty_array_fails_only_then():
     source = "pub fn f(x: [int; N]) { let y[0] = x[0]; let y[t in 0..N] = 7; y }"
     assert run(source, [1, 2]) == [7, 7]
     assert fault(source, []).code == "out-of-bounds"
+
+
+def hard_sum(seed):
+    """A read that is out of bounds only if some of twenty large numbers add up to another."""
+    weights = np.random.default_rng(seed).integers(10**6, 10**7, 20)
+    total = " + ".join(f"{weight} * i{n}" for n, weight in enumerate(weights))
+    ranges = ", ".join(f"i{n} in 0..2" for n in range(20))
+    return f"sum[{ranges}](if {total} == 51234567 {{ x[N] }} else {{ 0 }})"
+
+
+def test_a_question_that_is_too_hard_leaves_a_check_and_many_are_a_limit():
+    assert checks_in_place(analysed(f"pub fn f(x: [int; N]) {{ {hard_sum(0)} }}")) == ["out-of-bounds"]
+    assert refusal(f"pub fn f(x: [int; N]) {{ {' + '.join(map(hard_sum, range(14)))} }}").code == "limit"
+
+
+def test_a_long_stride_is_still_checked_before_the_run():
+    source = "pub fn f(x: [int; N], K: int) { let y[t in 0..K] = sum[j in 0..2](x[16000 * t + j]); y }"
+    assert checks_in_place(analysed(source)) == []
+    assert run(source, np.arange(16002), 2) == [1, 32001]
+    assert fault(source, np.arange(16001), 2).code == "out-of-bounds"
+
+
+def test_a_batch_fixed_to_a_number_is_not_confused_with_other_axes():
+    source = "#[batch(B)]\npub fn f(x: [float; B], w: [float; 4]) { let y[b] = x[b] * sum[k](w[k]); y }"
+    module = load_module(Source(source))
+    program = analyse(elaborate(module, replace(default_signature(module, "f"), sizes=(("B", 4),))))
+    assert evaluate(program, [[1, 2, 3, 4], [1, 1, 0, 0]], analysed=True).tolist() == [2, 4, 6, 8]

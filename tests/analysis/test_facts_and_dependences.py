@@ -50,7 +50,13 @@ def test_sizes_are_known_by_their_definitions():
     ],
 )
 def test_reach(read, reach):
-    source = f"pub fn f(a: [float; P], x: [float; T]) {{ let y[t in -P - 5..0] = 0.0; let y[t in 0..T] = {read}; y }}"
+    source = f"""
+    pub fn f(a: [float; P], x: [float; T]) {{
+        let y[t in -P - 5..0] = 0.0
+        let y[t in 0..T] = {read}
+        y
+    }}
+    """
     program, _, (edge,) = recurrence(source)
     assert spell(edge.reach(0, 0, False), program) == reach
     assert edge.never_forward(0, 0, False) and not edge.never_forward(0, 0, True)

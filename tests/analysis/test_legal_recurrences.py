@@ -62,9 +62,10 @@ pub fn f(a: [float; P], x: [float; T]) {
 GAUSS_SEIDEL = """
 pub fn f(A: [float; N, N], b: [float; N]) {
     let x[-1, i in 0..N] = 0.0
-    let x[k in 0..2, i in 0..N] =
-        (b[i] - sum[j in 0..N](if j < i { A[i, j] * x[k, j] } else if j > i { A[i, j] * x[k - 1, j] } else { 0.0 }))
-        / A[i, i]
+    let x[k in 0..2, i in 0..N] = {
+        let rest = sum[j in 0..N](A[i, j] * if j < i { x[k, j] } else if j > i { x[k - 1, j] } else { 0.0 })
+        (b[i] - rest) / A[i, i]
+    }
     x[1]
 }
 """
@@ -189,7 +190,8 @@ def test_an_offset_from_data_inside_a_step():
     source = """
     pub fn f(coin: [int; K], total: int) {
         let ways[-1, n in 0..=total] = if n == 0 { 1 } else { 0 }
-        let ways[k in 0..K, n in 0..=total] = ways[k - 1, n] + if coin[k] <= n { ways[k, n - coin[k]] } else { 0 }
+        let ways[k in 0..K, n in 0..=total] =
+            ways[k - 1, n] + if coin[k] <= n { ways[k, n - coin[k]] } else { 0 }
         ways[K - 1, total]
     }
     """
@@ -211,7 +213,8 @@ def test_the_offset_says_which_axis_is_time():
 def test_a_graph_in_topological_order():
     source = """
     pub fn f(edge: [bool; N, N]) {
-        let paths[i in 0..N] = (if i == 0 { 1 } else { 0 }) + sum[j in 0..N](if edge[j, i] { paths[j] } else { 0 })
+        let paths[i in 0..N] =
+            (if i == 0 { 1 } else { 0 }) + sum[j in 0..N](if edge[j, i] { paths[j] } else { 0 })
         paths
     }
     """

@@ -195,3 +195,9 @@ def test_steps_after_the_stop_cause_no_errors():
 )
 def test_the_rules_of_time_still_hold(clause, code):
     assert refusal(f"pub fn f() {{ let x[0] = 1; let x[k in 1..5] = {clause}; x }}").code == code
+
+
+def test_with_no_earlier_step_read_the_axis_must_be_evident():
+    assert run("pub fn f(x: [int; N]) { let y[t] = x[t] until y[t] > 2; y }", [1, 3, 2]) == [1, 3, 3]
+    source = "pub fn f(x: [int; B, N]) { let y[b, t] = x[b, t] until y[b, t] > 2; y }"
+    assert refusal(source).code == "unsupported"
