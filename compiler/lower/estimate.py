@@ -21,6 +21,8 @@ from einc.compiler.lower.context import typical
 
 _UNKNOWN_TRIPS = 16
 _LOOP = 4
+# The share left of what the innermost loop does not change.
+_HOISTED = 0.1
 # Instructions that could have run while one step waits for the one before it.
 _STEP_LATENCY = 14
 _ACROSS_LANES = 30
@@ -107,6 +109,7 @@ class Estimator:
     copies: Mapping[str, int] = field(default_factory=dict)
     ranges: tuple[Range, ...] = ()
     tiles: frozenset[str] = frozenset()
+    innermost: frozenset[str] = frozenset()
 
     def block(self, block: Block) -> Work:
         return Work.total(map(self._statement, block))
@@ -154,10 +157,11 @@ class Estimator:
 
     def _inside(self, span: Range) -> "Estimator":
         """Tiles only cut a loop into pieces, so their bounds are left out of its range."""
+        innermost = {span.name, *(self.innermost if is_unrolled(span.start, span.stop) else ())}
         starts, stops = self._ends(span)
         if starts and stops:
             span = Range(span.name, starts[0], least(stops))
-        return replace(self, ranges=(*self.ranges, span))
+        return replace(self, ranges=(*self.ranges, span), innermost=frozenset(innermost))
 
     def _ends(self, span: Range) -> tuple[list[Affine], list[Affine]]:
         starts, stops = lower_bounds(span.start), upper_bounds(span.stop)
@@ -185,7 +189,8 @@ class Estimator:
             if isinstance(node, Reduce):
                 parts.append(self._reduction(node))
             else:
-                plain += self._own(node) * self._instances(node)
+                moves = not self.innermost or not free_indices(node).isdisjoint(self.innermost)
+                plain += self._own(node) * self._instances(node) * (1 if moves else _HOISTED)
                 stack += children(node)
         return Work.total([Work.of(plain), *parts])
 

@@ -120,7 +120,7 @@ def _work(
         return moving | set(times.get(array, ()))
 
     def packed(read: Read, lane: str) -> bool:
-        reused = any(name not in free_indices(read) for name in (*axes, *ordered))
+        reused = not set().union(*map(_affine_indices, read.subscripts)).issuperset((*axes, *ordered))
         return (
             (lane == tile.lane or tile.lane is None) and reused and is_packable(context, read, lane, ordered)
         )

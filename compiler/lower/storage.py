@@ -166,7 +166,10 @@ def _iteration(loop: For, axis: int) -> _Fold:
     if loop.tile is None and loop.width == 1:
         return _Fold(integer(1), integer(0))
     kind: Literal["span", "lanes"] = "lanes" if loop.lanes > 1 else "span"
-    return _Fold(loop.tile or integer(loop.width), _at(axis) - index(loop.index), kind, loop.lanes)
+    extent: Expr = loop.tile or integer(loop.width)
+    if loop.tile and not loop.in_order and not free_indices(length := build.op("sub", loop.stop, loop.start)):
+        extent = least([extent, length])
+    return _Fold(extent, _at(axis) - index(loop.index), kind, loop.lanes)
 
 
 def _window(loop: For, whole: For, axis: int, uses: Sequence[Access]) -> Expr | None:

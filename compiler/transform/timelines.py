@@ -26,7 +26,7 @@ def preferred_time_axis(
     edges: Sequence[Dependence],
     free: Mapping[str, Sequence[int]],
 ) -> TimeAxis:
-    """The legal outer axis that needs least storage: a long one, which readers outside also run along.
+    """The legal outer axis that needs least storage: long, enough by itself, and followed by readers.
 
     `edges` may hold more than those of the component.
     """
@@ -34,11 +34,13 @@ def preferred_time_axis(
     inner = [edge for edge in edges if edge.writer in members and edge.reader in members]
     leaving = [edge for edge in edges if edge.writer in members and edge.reader not in members]
 
-    def merit(choice: TimeAxis) -> tuple[bool, bool]:
+    def merit(choice: TimeAxis) -> tuple[bool, bool, bool]:
         family = program.families[component[0].family]
         steps = family.upper[choice.axes[family.name]] - family.lower[choice.axes[family.name]]
         followed = any(free_indices(e.read.subscripts[choice.axes[e.writer.family]]) for e in leaving)
-        return bool(steps.terms) or steps.constant > _FEW_STEPS, followed
+        within = (e.same_step(choice.axes[e.writer.family], choice.axes[e.reader.family]) for e in inner)
+        is_enough = not cycles(component, filter(None, within))
+        return bool(steps.terms) or steps.constant > _FEW_STEPS, is_enough, followed
 
     best = max(time_axes(component, inner, free), key=merit, default=None)
     if best is None:
