@@ -30,6 +30,13 @@ def store_cells(builder: ir.IRBuilder, pointer: ir.Value, cells: ir.Value, mask:
         intrinsic(builder, "llvm.masked.store", ir.VoidType(), [cells, pointer, mask])
 
 
+def prefetch(builder: ir.IRBuilder, pointer: ir.Value) -> None:
+    """Into the second-level cache: rows a power of two apart would push each other out of the first."""
+    intrinsic(
+        builder, "llvm.prefetch", ir.VoidType(), [pointer, *(constant(flag, "i32") for flag in (0, 2, 1))]
+    )
+
+
 def literal_cells(buffer: Buffer) -> int:
     return math.prod(max(int(build.literal(extent) or 0), 0) for extent in buffer.extents)
 
@@ -158,6 +165,14 @@ class Memory:
         if buffer.padded and not code.lanes.are_leading:
             value = code.builder.select(mask, value, load_cells(code.builder, pointer, value.type, None))
         store_cells(code.builder, pointer, value, None if buffer.padded else mask)
+
+    def prefetch(self, name: str, subscripts: tuple[Expr, ...], vectors: int) -> None:
+        first, cells = (
+            self.address(name, subscripts, 0),
+            stored_type(self.buffer(name).dtype, self.code.lanes.width),
+        )
+        for vector in range(vectors):
+            prefetch(self.code.builder, offset(self.code.builder, first, I64(vector), cells))
 
     def advance(self, name: str) -> None:
         buffer, builder = self.buffer(name), self.code.builder

@@ -193,14 +193,21 @@ class Reductions:
             )
             tests.append(counts)
         self.source.prepare(terms)
-        return [self._with_term(*parts) for parts in zip(nodes, states, terms, tests, positions, strict=True)]
+        return [
+            self._with_term(*parts, many=len(nodes) > _IN_FLIGHT)
+            for parts in zip(nodes, states, terms, tests, positions, strict=True)
+        ]
 
-    def _with_term(self, node: Reduce, state: Values, term: Expr, counts: Expr, position: Expr) -> Values:
+    def _with_term(
+        self, node: Reduce, state: Values, term: Expr, counts: Expr, position: Expr, many: bool
+    ) -> Values:
         builder, source = self.code.builder, self.source
         if node.reducer == "sum":
             return [source.add_to(state[0], term)]
         if not _finds_position(node):
-            return self._merged(node, source.alike(*source.values([term]), state[0])[:1], state)
+            value, total = source.alike(*source.values([term]), state[0])
+            # A second operand is the quicker to wait for; a first is updated in place, which many need.
+            return self._merged(node, [total], [value]) if many else self._merged(node, [value], [total])
         best, where, value, here, counted = source.alike(*state, *source.values([term, position, counts]))
         first = builder.icmp_signed("==", where, constant(_NO_POSITION, "i64", lanes_of(where)))
         wins = builder.or_(first, self._beats(node, value, best))

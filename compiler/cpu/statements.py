@@ -30,6 +30,7 @@ from einc.compiler.ir.loops import (
     Evaluate,
     For,
     If,
+    Prefetch,
     Release,
     Scan,
     Settled,
@@ -69,6 +70,11 @@ class Statements:
                     self._for(statement, instances)
                 case Advance(array):
                     self.memory.advance(array)
+                case Prefetch(array, subscripts, vectors):
+                    for instance in instances:
+                        self.memory.prefetch(
+                            array, tuple(self._at(at, instance) for at in subscripts), vectors
+                        )
                 case Evaluate(value):
                     self.emitter.values([value])
                 case Allocate():

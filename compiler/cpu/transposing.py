@@ -13,8 +13,7 @@ from einc.compiler.cpu.code import (
     smaller,
     stored_type,
 )
-from einc.compiler.cpu.instructions import intrinsic
-from einc.compiler.cpu.memory import load_cells, store_cells
+from einc.compiler.cpu.memory import load_cells, prefetch, store_cells
 from einc.compiler.cpu.shuffles import deinterleave, interleave, transpose
 from einc.runtime.signature import DType
 
@@ -87,13 +86,7 @@ def _define(module: ir.Module, name: str, dtype: DType, width: int, into_tile: b
         loaded = [load_cells(builder, at, cells, mask if into_tile else None) for at in sources]
         for at in in_rows:
             # There are more rows than the processor follows by itself.
-            hints = [ir.IntType(32)(flag) for flag in (0, 2, 1)]
-            intrinsic(
-                builder,
-                "llvm.prefetch",
-                ir.VoidType(),
-                [offset(builder, at, I64(_AHEAD_BYTES), _BYTE), *hints],
-            )
+            prefetch(builder, offset(builder, at, I64(_AHEAD_BYTES), _BYTE))
         for at, vector in reversed(list(zip(targets, transpose(builder, loaded), strict=True))):
             store_cells(builder, at, vector, None if into_tile else mask)
 

@@ -12,6 +12,7 @@ from einc.compiler.ir.loops import (
     For,
     If,
     Nest,
+    Prefetch,
     Release,
     Store,
     statements,
@@ -47,6 +48,8 @@ def _lines(block: Block) -> Iterator[str]:
                 yield from (f"    {line}" for line in _lines(statement.body))
             case Advance(array):
                 yield f"shift the rows of {array}"
+            case Prefetch(array, subscripts):
+                yield f"prefetch {array}[{', '.join(map(show, subscripts))}]"
             case Allocate(buffer):
                 yield f"allocate {_buffer(buffer)}{' for each thread' if buffer.home == 'worker' else ''}"
             case Release(buffer):

@@ -172,6 +172,15 @@ class Advance:
     array: str
 
 
+@dataclass(frozen=True)
+class Prefetch:
+    """Starts to fetch some `vectors` from a cell on, which need not exist."""
+
+    array: str
+    subscripts: tuple[Expr, ...]
+    vectors: int
+
+
 @dataclass(frozen=True, eq=False)
 class Allocate:
     """Gives a heap or worker buffer its memory, `copies` times over, or fails with `fault`."""
@@ -199,7 +208,9 @@ class Nest:
     buffers: Mapping[str, Buffer]
 
 
-Statement: TypeAlias = Store | Evaluate | If | For | Advance | Allocate | Release | ClaimOutputs | Nest
+Statement: TypeAlias = (
+    Store | Evaluate | If | For | Advance | Prefetch | Allocate | Release | ClaimOutputs | Nest
+)
 Block: TypeAlias = tuple[Statement, ...]
 
 

@@ -27,11 +27,11 @@ _HOISTED = 0.1
 _STEP_LATENCY = 14
 _ACROSS_LANES = 30
 _TRANSPOSED_VECTOR = 10
-_GATHERED_LANE = 4
+_GATHERED_LANE = 8
 # A vector in a row far from the last one is a cache line that nothing has fetched ahead.
 _FAR_ROW = 14
 # Packed operands seldom fit in the first-level cache.
-_STREAMED = 4
+_STREAMED = 3
 
 
 class Trips(NamedTuple):

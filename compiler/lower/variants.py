@@ -13,6 +13,7 @@ from einc.compiler.lower.estimate import Estimator, Work
 from einc.compiler.lower.nests import NestBuilder, Strategy
 from einc.compiler.lower.packing import pack_operands
 from einc.compiler.lower.partition import partition
+from einc.compiler.lower.prefetching import prefetch_rows
 from einc.compiler.lower.prefixes import share_scan
 from einc.compiler.lower.scans import find_scans
 from einc.compiler.lower.sharing import Sharing
@@ -102,6 +103,8 @@ def _variant(context: Context, step: Step, strategy: Strategy, name: str) -> Var
     block, kept = assign_storage(context, block)
     block = partition(context.facts, block)
     buffers = {**copies, **{family: storage.buffer for family, storage in kept.items()}}
+    if strategy.lanes:
+        block = prefetch_rows(context, block, strategy.lanes, buffers)
     if strategy == Strategy():
         block = find_scans(context, block, buffers)
 
