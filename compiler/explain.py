@@ -1,24 +1,26 @@
 """What a plan does with each of the user's families and stages, at given sizes or in terms of them."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 
+from einc.compiler.analysis.facts import Facts
 from einc.compiler.ir import build
 from einc.compiler.ir.equations import Family, Program
 from einc.compiler.ir.evaluator import Evaluator
-from einc.compiler.ir.expressions import Affine, Dim, Expr, Op, Variable, integer, size
-from einc.compiler.ir.intervals import Range, ends, greatest, lower_bounds, of_sizes
+from einc.compiler.ir.expressions import Affine, Dim, Expr, Variable, integer, size
+from einc.compiler.ir.intervals import Range, ends, greatest, lower_bounds, of_sizes, operands_of
 from einc.compiler.ir.loops import THREADS, Buffer, For, statements
 from einc.compiler.ir.plan import Compute, Independent, Step, Time, computes
 from einc.compiler.ir.printer import show
-from einc.compiler.ir.traversal import free_indices, substitute, walk
+from einc.compiler.ir.traversal import free_indices, reads, substitute, walk
 from einc.compiler.lower.access import reads_in_reductions
+from einc.compiler.lower.bounds import latest
 from einc.compiler.lower.routine import Lowered, LoweredStage
 from einc.compiler.lower.storage import Kept
 from einc.compiler.lower.variants import Variant
 from einc.compiler.schedule.report import FamilyReport, PlanReport, StageReport
+from einc.compiler.transform.editing import sizes_in
 from einc.runtime.signature import ITEM_BYTES
 
 _WAYS = {"step": "this step only", "in place": "in place", "ring": "ring", "full": "full history"}
@@ -36,14 +38,11 @@ class _Explainer:
         self, source: Program, lowered: Lowered, inputs: Sequence[np.ndarray] | None, threads: int
     ) -> None:
         self.source, self.lowered, self.program = source, lowered, lowered.routine.program
-        self.evaluator = None
-        if inputs is not None:
-            self.evaluator = Evaluator(
-                replace(source, families={**source.families, **self.program.families}), inputs
-            )
-            for check in source.checks:
-                self.evaluator.value(check)
+        self.facts = Facts(source)
+        self.evaluator = None if inputs is None else Evaluator(source, inputs)
         self.chosen: dict[Variable, Expr] = {_variable(size(THREADS)): integer(threads)}
+        for check in source.checks:
+            self._value(check)
         self.variants = [self._choose(stage) for stage in lowered.stages]
 
     def report(self) -> PlanReport:
@@ -65,31 +64,44 @@ class _Explainer:
         return any(isinstance(node, Dim) for equation in family.equations for node in walk(equation.body))
 
     def _choose(self, stage: LoweredStage) -> Variant:
-        if self.evaluator is None:
+        """As a call would; where the sizes are not known, the usual variant with one task."""
+        decided = [self._value(store.value) for store in stage.decision]
+        if None in decided:
+            lengths = {name: span for sharing in stage.variants[0].sharings for name, span, _ in sharing.axes}
+            self.chosen |= {_variable(name): build.op("sub", s.stop, s.start) for name, s in lengths.items()}
             return stage.variants[0]
-        for store in stage.decision:
-            self._settle(store.array, store.value)
-        variant = stage.variants[int(self._number(stage.chosen))]
+        self.chosen |= {
+            _variable(size(s.array)): integer(n or 0) for s, n in zip(stage.decision, decided, strict=True)
+        }
+        variant = stage.variants[self._value(stage.chosen) or 0]
         for sharing in variant.sharings:
             for store in sharing.tile_lengths(stage.workers):
-                self._settle(store.array, store.value)
+                self.chosen[_variable(size(store.array))] = integer(self._value(store.value) or 0)
         return variant
 
-    def _settle(self, name: str, value: Expr) -> None:
-        self.chosen[_variable(size(name))] = integer(int(self._number(value)))
+    def _value(self, expr: Expr) -> int | None:
+        """None where that would take the arguments, or running the program on them."""
+        expr = substitute(expr, self.chosen)
+        known = build.literal(expr)
+        given = all(
+            name in self.source.arrays and not self.facts.data_sources(name) for name in sizes_in(expr)
+        )
+        if known is None and self.evaluator and given:
+            known = self.evaluator.value(expr)
+        return None if known is None else int(known)
 
     def _number(self, expr: Expr) -> int | str:
-        expr = substitute(expr, self.chosen)
-        known = build.literal(expr) if self.evaluator is None else self.evaluator.value(expr)
-        return self._text(expr) if known is None else int(known)
+        value = self._value(expr)
+        return self._text(substitute(expr, self.chosen)) if value is None else value
 
     def _text(self, expr: Expr) -> str:
         """In the user's own sizes."""
-        for node in walk(expr):
-            for variable, _ in node.terms if isinstance(node, Affine) else ():
-                family = self.source.families.get(variable.name)
-                if variable.is_size and family and not family.origin.name and not self._is_size(family):
-                    return self._text(substitute(expr, {variable: family.equations[0].body}))
+        for name in sizes_in(expr):
+            family = self.source.families.get(name)
+            if family and not family.origin.name and not self._is_size(family):
+                body = family.equations[0].body
+                if len(family.equations) == 1 and not any(read.subscripts for read in reads(body)):
+                    return self._text(substitute(expr, {_variable(size(name)): body}))
         return show(expr)
 
     def _family(self, name: str, family: Family) -> FamilyReport:
@@ -103,9 +115,7 @@ class _Explainer:
         else:
             storage, memory = self._storage(kept), build.op("mul", _bytes(kept.buffer), workers)
             if kept.window is not None:
-                reach = greatest([kept.window, *self._reaches_from_the_end(family)])
-                known = build.literal(reach)
-                window = self._text(_without_floor(reach)) if known is None else int(known)
+                window = self._window([kept.window, *self._reaches_from_the_end(family)])
         if returned:
             whole = Buffer(name, family.dtype, "output", family.shape)
             storage, memory, window = "the result", _bytes(whole), "full"
@@ -115,13 +125,23 @@ class _Explainer:
             name, family.origin.span.line, family.dtype, shape, roles, window, storage, self._number(memory)
         )
 
+    def _window(self, reaches: Sequence[Expr]) -> int | str:
+        terms = [term for reach in reaches for term in operands_of("max", reach)]
+        terms = [term for term in terms if term != integer(0)] or [integer(0)]
+        affine = [term for term in terms if isinstance(term, Affine)]
+        reach = greatest(
+            [*([latest(self.facts, affine, ())] if affine else []), *(t for t in terms if t not in affine)]
+        )
+        known = build.literal(reach)
+        return self._text(reach) if known is None else int(known)
+
     def _kept(self, name: str) -> tuple[Kept | None, Expr]:
         """How a family is stored, and how many times over."""
         if name in self.lowered.shared:
             return Kept(self.lowered.shared[name]), integer(1)
         for stage, variant in zip(self.lowered.stages, self.variants, strict=True):
             if name in variant.kept:
-                private = variant.kept[name].buffer.home != "heap" and self.evaluator is not None
+                private = variant.kept[name].buffer.home != "heap" and self._value(stage.workers)
                 return variant.kept[name], stage.workers if private else integer(1)
         return None, integer(1)
 
@@ -178,17 +198,19 @@ class _Explainer:
                         else:
                             yield "independent" if name in batch else "mixed"
                     return
-        yield from ("inlined" for _ in family.indices)
+        yield from ("independent" for _ in family.indices)
 
     def _stage(self, stage: LoweredStage, variant: Variant) -> StageReport:
-        names = (self.program.families[compute.family].origin.name for compute in computes(stage.step))
+        results = dict(zip(self.program.outputs, self.source.outputs, strict=True))
+        families = (results.get(compute.family, compute.family) for compute in computes(stage.step))
+        names = (self.source.arrays[name].origin.name for name in families if name in self.source.arrays)
         schedule = _description(variant)
         if variant.sharings:
-            workers = self._number(stage.workers) if self.evaluator else None
+            workers = self._value(stage.workers)
             schedule += (
                 "; threads by size" if workers is None else f"; {workers} thread{'s' * (workers != 1)}"
             )
-        reason = "slower at these sizes" if self.evaluator else "used at other sizes"
+        reason = "used at other sizes" if self._value(stage.chosen) is None else "slower at these sizes"
         declined = [f"{_description(other)}: {reason}" for other in stage.variants if other is not variant]
         if isinstance(stage.step, Time) and not any(
             isinstance(s, For) and (s.lanes > 1 or s.scan) for s in statements(variant.block)
@@ -210,14 +232,6 @@ def _bytes(buffer: Buffer) -> Expr:
     return total
 
 
-def _without_floor(window: Expr) -> Expr:
-    """`P` for `max(0, P)`."""
-    match window:
-        case Op("max", (Affine((), 0), rest)):
-            return rest
-    return window
-
-
 def _with_loops(step: Step, around: tuple[Step, ...]) -> Iterator[tuple[Compute, tuple[Step, ...]]]:
     if isinstance(step, Compute):
         yield step, around
@@ -233,12 +247,11 @@ def _description(variant: Variant) -> str:
     )
     lanes = dict.fromkeys(loop.index for loop in loops if loop.lanes > 1)
     rows = dict.fromkeys(loop.index for loop in loops if loop.lanes == 1 and loop.copies > 1)
-    copies = {
-        name.partition("#")[0]: "packed" in name for name in variant.buffers if name not in variant.kept
-    }
+    copied = [name.partition("#") for name in variant.buffers if name not in variant.kept]
+    copies = {array: "packed" in role for array, _, role in copied if not variant.strategy.antidiagonals}
     parts = [
         *([f"time along {', then '.join(times)}"] if times else []),
-        *([f"lanes over {', '.join(lanes)}"] if lanes else ["no loop on lanes"]),
+        *([f"lanes over {', '.join(lanes)}"] if lanes else []),
         *([f"register tiles over {', '.join(rows)}"] if rows else []),
         *(f"a linear scan along {name}" for name in dict.fromkeys(loop.index for loop in loops if loop.scan)),
         *(["tiled in time"] if variant.strategy.tiled_in_time else []),
@@ -247,4 +260,4 @@ def _description(variant: Variant) -> str:
         *(f"{name} {'packed' if packed else 'in transposed tiles'}" for name, packed in copies.items()),
         *(["each step shared out"] if variant.strategy.threads_in_a_step else []),
     ]
-    return "; ".join(parts)
+    return "; ".join(parts) or "one loop nest"

@@ -64,6 +64,15 @@ class Settling:
 
 
 @dataclass(frozen=True)
+class Sampling:
+    """Along `axis`, only the cells a multiple of `period` away from `anchor` are ever read."""
+
+    axis: int
+    period: Expr
+    anchor: Expr
+
+
+@dataclass(frozen=True)
 class Family:
     """An array that equations define.
 
@@ -84,6 +93,7 @@ class Family:
     partial: bool = False
     required: bool = False
     settling: Settling | None = None
+    sampling: Sampling | None = None
 
 
 @dataclass(frozen=True)

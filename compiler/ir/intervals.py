@@ -63,6 +63,13 @@ def greatest(values: Iterable[Expr]) -> Expr:
     return reduce(lambda a, b: build.op("max", a, b), dict.fromkeys(values))
 
 
+def operands_of(name: str, expr: Expr) -> list[Expr]:
+    """`a`, `b` and `c` for `max(max(a, b), c)`."""
+    if isinstance(expr, Op) and expr.name == name:
+        return [part for operand in expr.operands for part in operands_of(name, operand)]
+    return [expr]
+
+
 def _over(bounds: list[Affine], ranges: Sequence[Range]) -> list[Affine]:
     for name, start, stop in reversed(ranges):
         widened = []

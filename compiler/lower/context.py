@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from einc.compiler.analysis.facts import Facts
-from einc.compiler.ir.equations import Equation, Program
+from einc.compiler.ir.equations import Equation, Family, Input, Program
 from einc.compiler.ir.loops import Machine
 
 TYPICAL_SIZE = 128
@@ -24,8 +24,17 @@ class Context:
         return [equation for name in self.written for equation in self.program.families[name].equations]
 
     def last_axis(self, array: str) -> int | None:
-        rank = len(self.program.arrays[array].shape)
-        return rank - 1 if rank else None
+        return unit_axis_of(self.program.arrays[array])
+
+    def is_plain(self, array: str) -> bool:
+        """Whether an array that is stored whole has all its cells, in C order."""
+        return array not in self.program.families or self.program.families[array].sampling is None
+
+
+def unit_axis_of(array: Input | Family) -> int | None:
+    """Of an array that is stored whole. A sampled axis goes first."""
+    sampled = array.sampling.axis if isinstance(array, Family) and array.sampling else None
+    return max((axis for axis in range(len(array.shape)) if axis != sampled), default=None)
 
 
 def typical(size: str) -> float:

@@ -37,6 +37,7 @@ def is_packable(context: Context, read: Read, lane: str, ordered: Collection[str
     moving = [position for position in read.subscripts if lane in free_indices(position)]
     return (
         read.array not in context.written
+        and context.is_plain(read.array)
         and len(moving) == 1
         and isinstance(moving[0], Affine)
         and not free_indices(moving[0] - index(lane))

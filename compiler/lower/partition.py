@@ -9,8 +9,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from einc.compiler.analysis.facts import Facts
-from einc.compiler.ir.expressions import Affine, Expr, Op, index
-from einc.compiler.ir.intervals import ends, greatest, least
+from einc.compiler.ir.expressions import Affine, Expr, index
+from einc.compiler.ir.intervals import ends, greatest, least, operands_of
 from einc.compiler.ir.loops import Block, For, If, Statement, Store, statements
 from einc.compiler.ir.traversal import free_indices, walk
 from einc.compiler.lower.access import Access, accesses, literal_count
@@ -95,13 +95,7 @@ def _pieces(facts: Facts, loop: For, known: Known) -> list[For]:
 
 
 def _extreme(facts: Facts, name: str, values: list[Expr], known: Known) -> Expr:
-    flat: list[Expr] = []
-    while values:
-        value, *values = values
-        if isinstance(value, Op) and value.name == name:
-            values = [*value.operands, *values]
-        else:
-            flat.append(value)
+    flat = [part for value in values for part in operands_of(name, value)]
     affine = [value for value in flat if isinstance(value, Affine)]
     parts = [(latest if name == "max" else earliest)(facts, affine, known.domain)] if affine else []
     return (greatest if name == "max" else least)(

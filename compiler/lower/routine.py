@@ -117,7 +117,7 @@ def _shared_buffers(program: Program, users: Mapping[str, Sequence[int]]) -> Ite
             yield name, whole_buffer(family, "output")
         elif not family.indices:
             yield name, whole_buffer(family, "frame")
-        elif len(users.get(name, ())) > 1 or (name in users and not family.equations):
+        elif len(users.get(name, ())) > 1 or family.sampling or (name in users and not family.equations):
             yield name, whole_buffer(family, "heap")
 
 

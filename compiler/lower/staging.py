@@ -59,7 +59,7 @@ def stage_rows(context: Context, block: Block, lane: str) -> tuple[Block, dict[s
 
 
 def _is_strided(context: Context, access: Access, vector: For, found: Iterable[Access]) -> bool:
-    if access.array in context.internal or vector not in access.loops:
+    if access.array in context.internal or not context.is_plain(access.array) or vector not in access.loops:
         return False
     moving = [at for at in access.subscripts if vector.index in free_indices(at)]
     return (

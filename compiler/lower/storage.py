@@ -12,8 +12,8 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from einc.compiler.ir import build
-from einc.compiler.ir.equations import Family, Input
-from einc.compiler.ir.expressions import Affine, Expr, index, integer
+from einc.compiler.ir.equations import Family, Input, Sampling
+from einc.compiler.ir.expressions import Affine, Expr, Select, index, integer
 from einc.compiler.ir.intervals import greatest, least, lower_bounds, of_sizes, upper_bounds
 from einc.compiler.ir.loops import (
     Advance,
@@ -29,7 +29,7 @@ from einc.compiler.ir.loops import (
 )
 from einc.compiler.ir.traversal import free_indices
 from einc.compiler.lower.access import Access, accesses
-from einc.compiler.lower.context import Context
+from einc.compiler.lower.context import Context, unit_axis_of
 from einc.compiler.lower.partition import main_store
 from einc.compiler.transform.editing import box
 from einc.runtime.signature import ITEM_BYTES, DType
@@ -73,8 +73,24 @@ class _Folding:
 
 def whole_buffer(array: Input | Family, home: Literal["input", "output", "frame", "heap"]) -> Buffer:
     folds = _unfolded(array)
+    if isinstance(array, Family) and array.sampling:
+        axis = array.sampling.axis
+        folds = {axis: _samples(array, array.sampling), **{n: fold for n, fold in folds.items() if n != axis}}
     extents, position = tuple(f.extent for f in folds.values()), tuple(f.position for f in folds.values())
-    return Buffer(array.name, array.dtype, home, extents, position, len(folds) - 1 if folds else None)
+    return Buffer(array.name, array.dtype, home, extents, position, unit_axis_of(array))
+
+
+def _samples(family: Family, sampling: Sampling) -> _Fold:
+    """A row for each step that is read, and one more that takes all the others."""
+    axis, period = sampling.axis, sampling.period
+    others = build.op(
+        "add",
+        build.op("quot", greatest([family.upper[axis] - family.lower[axis], integer(0)]), period),
+        integer(1),
+    )
+    wanted = build.op("eq", build.op("rem", build.op("sub", _at(axis), sampling.anchor), period), integer(0))
+    row = Select(wanted, build.op("quot", _at(axis) - family.lower[axis], period), others, eager=True)
+    return _Fold(build.op("add", others, integer(1)), row)
 
 
 def _unfolded(array: Input | Family) -> dict[int, _Fold]:

@@ -101,6 +101,8 @@ class _Table:
             not any(access.array in later or access.array in self.cells for access in accesses(self.before))
             and all(access.read for access in elsewhere)
             and all(self._fixed_column(a) is not None for a in elsewhere if self.rows in a.loops)
+            # In a band most lanes would idle.
+            and all(len(free_indices(member)) < 2 for member in self._main_guards())
             and bool(self._bounds(self.column, self.columns.range))
         )
 

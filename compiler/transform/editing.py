@@ -36,7 +36,8 @@ def cell(array: Input | Family, names: Iterable[str]) -> Read:
 
 
 def sizes_used(family: Family, equation: Equation) -> list[str]:
-    return sizes_in(equation.body, *equation.domain, *family.lower, *family.upper, *family.shape)
+    layout = (family.sampling.period, family.sampling.anchor) if family.sampling else ()
+    return sizes_in(equation.body, *equation.domain, *family.lower, *family.upper, *family.shape, *layout)
 
 
 def uses(program: Program) -> "nx.DiGraph[str]":

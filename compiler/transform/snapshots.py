@@ -2,13 +2,16 @@
 
     last[b] = h[T - 1, b]      ->      s[t in T - 1..T, b] = h[t, b]; last[b] = s[T - 1, b]
 
-The copy runs along the same time axis, so it joins the time loop like any other reader.
+The copy runs along the same time axis, so it joins the time loop like any other reader. Where
+every n-th step is read, it takes all steps and has room only for those.
 """
 
+import math
 from dataclasses import replace
 
-from einc.compiler.ir.equations import Equation, Family, Program
-from einc.compiler.ir.expressions import Affine, Expr, Read, index
+from einc.compiler.ir import build
+from einc.compiler.ir.equations import Equation, Family, Program, Sampling
+from einc.compiler.ir.expressions import Affine, Expr, Op, Read, index, integer
 from einc.compiler.ir.intervals import Range, ends, greatest, least, lower_bounds, of_sizes, upper_bounds
 from einc.compiler.ir.traversal import free_indices, fresh_name, reads
 from einc.compiler.transform.editing import between, sizes_in
@@ -32,6 +35,9 @@ def snapshots(program: Program) -> Program:
             return None
         steps = _few_steps(extractor, source, timeline.axis, at, scope)
         recurs = extractor.recurs(node, scope)
+        sampling = None if steps or recurs else _sampling(timeline.axis, at)
+        if sampling:
+            steps = source.lower[timeline.axis], source.upper[timeline.axis]
         if steps is None or (recurs and not _before_the_loop(source, timeline.axis, steps)):
             return None
         fixed = {
@@ -42,12 +48,14 @@ def snapshots(program: Program) -> Program:
             and not free_indices(position)
             and not recurs
         }
-        key = source.name, steps, tuple(fixed.items())
+        key = source.name, steps, sampling, tuple(fixed.items())
         if key not in made:
             made[key] = fresh_name(
                 f"{source.name}.seen", lambda n: n in extractor.families or n in program.arrays
             )
-            extractor.families[made[key]] = _copy(made[key], source, timeline.axis, steps, fixed)
+            copy = _copy(made[key], source, timeline.axis, steps, fixed)
+            axis = copy.indices.index(source.indices[timeline.axis])
+            extractor.families[made[key]] = replace(copy, sampling=sampling and replace(sampling, axis=axis))
         kept = (position for axis, position in enumerate(node.subscripts) if axis not in fixed)
         return replace(node, array=made[key], subscripts=tuple(extractor.visit(p, scope, rule) for p in kept))
 
@@ -71,6 +79,24 @@ def _few_steps(
             grows = growing and growing <= _given_sizes(extractor.program, count)
             if not grows and not literal_and_most:
                 return start, last + 1
+    return None
+
+
+def _sampling(axis: int, at: Expr) -> Sampling | None:
+    """For a subscript such as `100 * k` or `k * every + 1`."""
+    match at:
+        case Affine(terms, constant):
+            period = math.gcd(*(factor for variable, factor in terms if not variable.is_size))
+            anchor = Affine(tuple(term for term in terms if term[0].is_size), constant)
+            return Sampling(axis, integer(period), anchor) if period > 1 else None
+        case Op("mul", (Affine() as a, Affine() as b)) if not (free_indices(a) and free_indices(b)):
+            length = b if free_indices(a) else a
+            return Sampling(axis, greatest([build.op("abs", length), integer(1)]), integer(0))
+        case Op("add" | "sub" as name, (rest, Affine() as shift)) if not free_indices(shift):
+            inner = _sampling(axis, rest)
+            return inner and replace(inner, anchor=build.op(name, inner.anchor, shift))
+        case Op("add", (Affine() as shift, rest)):
+            return _sampling(axis, Op("add", (rest, shift), "i64")) if not free_indices(shift) else None
     return None
 
 
