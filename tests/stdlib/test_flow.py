@@ -74,6 +74,18 @@ def test_ways_to_merge(how, expected):
     assert_close(result_of(f"x |> split([|v| v, |v| v * v + 2]) |> merge({how})", x=[[1, -2]]), expected)
 
 
+@pytest.mark.parametrize(
+    ("branch", "how", "expected"),
+    [
+        ("|v| 3 * v", '"mean"', [2, 4]),
+        ("|v| [7]", '"concat"', [1, 2, 7]),
+        ("|v| v[1]", "|v, scale| v * scale", [2, 4]),
+    ],
+)
+def test_a_fork_merges(branch, how, expected):
+    assert_close(result_of(f"x |> fork({branch}) |> merge({how})", x=[1, 2]), expected)
+
+
 def test_numbers_split_and_merge():
     assert result_of('x |> split([|v| v, |v| v + 1]) |> merge("mean")', x=1) == 1.5
     assert result_of('x |> split([|v| v, |v| v + 1]) |> merge("concat")', x=1).tolist() == [1, 2]
@@ -111,6 +123,8 @@ def test_feedback_reads_zero_or_the_start_and_takes_an_empty_sequence():
     ("chain", "words"),
     [
         ('x |> split([|v| v]) |> merge("median")', "`how` must be"),
+        ("x |> split([|v| (v, v)])", "not a tuple"),
+        ("(x, x, x) |> merge", "3"),
         ("x |> for_n(|v| v, -1)", "`n` must not be negative"),
         ("x |> gate(|v| [0.5, 0.25, 0.25], [|v| v, |v| v])", "2.*3|3.*2"),
     ],

@@ -160,7 +160,8 @@ MODELS = {
         Model(selective_scan, "u:btn delta:btn A:nm B:btm C:btm D:n", {"delta": fraction, "A": negative}),
         Model(
             mamba_block,
-            "x:btm in_proj:dm conv_weight:nk conv_bias:n x_proj:rn dt_proj:n2 dt_bias:n A_log:nm D:n out_proj:mn",
+            "x:btm in_proj:dm conv_weight:nk conv_bias:n x_proj:rn dt_proj:n2 dt_bias:n "
+            "A_log:nm D:n out_proj:mn",
         ),
         Model(mamba2, "x:bt4n delta:bt4 A:4 B:bt2m C:bt2m D:4", {"delta": fraction, "A": negative}),
         Model(
@@ -198,7 +199,7 @@ def each_part(function, state):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_a_sequence_in_pieces_gives_the_papers_result(name):
-    """The first piece is empty and evaluated. The rest, one of them empty, are compiled and carry the state."""
+    """The evaluator takes the first piece, which is empty. Compiled code takes the rest, and the state."""
     model = MODELS[name]
     arguments = model.arguments({"b": 3, "t": 11, "m": 5, "n": 19}, "f4")
     y, state = getattr(ml, name)(**model.piece(arguments, slice(0)), **model.options)

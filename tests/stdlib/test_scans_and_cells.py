@@ -44,6 +44,21 @@ def test_tuples_of_different_ranks_and_types():
     assert_close((sums[..., 1], last), (counts, ([[3, 3], [1, 1]], [3, 1])))
 
 
+def test_nested_tuples_and_a_state_with_fewer_axes_than_a_step():
+    call = "scan(|s, v| s + sum[i](v.0.1[i]), 0.0, ((x, 2.0 * x), x), axis = -1)"
+    assert_close(result_of(call, x=[[1.0, 2.0, 3.0], [1.0, 1.0, 1.0]]), ([4, 10, 18], 18))
+
+
+def test_one_length_for_one_sequence():
+    assert_close(result_of("scan(|s, v| s + v, 0.0, x, lengths = 2)", x=[1.0, 2.0, 4.0]), ([1, 3, 0], 3))
+
+
+def test_lengths_for_another_batch_are_reported_at_the_users_call():
+    with pytest.raises(einc.ShapeError, match="3 values in `lengths`, but 2 in `state`") as caught:
+        result_of("fold(|s, v| s + v, 0.0, x, lengths = n)", x=np.ones((4, 2)), n=[1, 2, 3])
+    assert caught.value.line == 2
+
+
 def test_sequences_in_a_tuple_must_be_equally_long():
     with pytest.raises(einc.ShapeError) as caught:
         result_of("fold(|s, x| s + x.0 * x.1, 0.0, (a, b))", a=[1.0, 2.0], b=[1.0, 2.0, 3.0])
