@@ -138,14 +138,19 @@ class Estimator:
             return self._scan(loop, loop.scan)
         trips = self.trips(loop.range, loop.lanes)
         copies = max(min(loop.copies, int(trips.at(typical))), 1)
-        inner = replace(self._inside(loop.range), copies={**self.copies, loop.index: copies})
-        if loop.lanes > 1:
-            inner = replace(inner, lane=loop.index, lanes=loop.lanes)
-        body = inner.block(loop.body)
-        if loop.in_order:
-            body = body.at_least(_STEP_LATENCY)
         overhead = 0 if is_unrolled(loop.start, loop.stop) else _LOOP
-        return (body + Work.of(overhead / 4)).times(1 / copies).repeated(trips) + Work.of(overhead)
+
+        def share(together: int) -> Work:
+            inner = replace(self._inside(loop.range), copies={**self.copies, loop.index: together})
+            if loop.lanes > 1:
+                inner = replace(inner, lane=loop.index, lanes=loop.lanes)
+            body = inner.block(loop.body).at_least(_STEP_LATENCY * loop.in_order)
+            return (body + Work.of(overhead / 4)).times(1 / together)
+
+        each = share(copies)
+        # One trip is taken to be left over from the tiles, which is exact for a batch of one.
+        left_over = share(1) + each.times(-1) if copies > 1 and overhead else Work()
+        return each.repeated(trips) + left_over + Work.of(overhead)
 
     def _scan(self, loop: For, scan: Scan) -> Work:
         inner = replace(self._inside(loop.range), lane=loop.index, lanes=scan.lanes, packed=lambda *_: True)

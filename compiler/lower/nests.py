@@ -89,6 +89,8 @@ class NestBuilder:
             tiles = [tile]
         elif place.lane:
             tile = with_rows(Tile(), members, step.indices, place.lane) if _is_leaf(step) else Tile()
+            # The lanes may be a single vector, so the rows alone must keep the multipliers busy.
+            tile = replace(tile, rows=self.context.machine.registers // 4) if tile.jam else tile
             tiles = [tile]
         else:
             tiles = self._wishes(step, place.sunk, place.ordered)
@@ -160,6 +162,8 @@ class NestBuilder:
             if high != low + 1
         )
         copies = 4 if nodes <= 120 else 2 if nodes <= 300 else 1
+        if any(_shares_operands(compute, lane) for compute in members):
+            copies = min(copies, 2)
         if written_out:
             copies = max(copies // 2, 1) if nodes <= 60 else 1
         return Tile(lane, lanes_for(machine, *bodies), copies)
@@ -266,6 +270,12 @@ class NestBuilder:
             (s.start, s.stop) for compute, s in spans.items() if compute.family not in held
         )
         return Settled(flags, held, since, tuple(needed))
+
+
+def _shares_operands(compute: Compute, lane: str) -> bool:
+    return (
+        with_rows(Tile(), [compute], compute.indices[compute.indices.index(lane) + 1 :], lane).jam is not None
+    )
 
 
 def _is_leaf(step: Independent) -> bool:

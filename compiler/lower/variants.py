@@ -27,7 +27,7 @@ from einc.compiler.transform.editing import sizes_in
 _MOST_VARIANTS = 3
 _MOST_HAND_OFFS = 6
 # Another variant is compiled only where, at some sizes, it takes at most this share of the time.
-_WORTH_COMPILING = 0.75
+_WORTH_COMPILING = 0.8
 _MANY, _FEW = 1024, 4
 
 
@@ -176,6 +176,7 @@ def _scenarios(context: Context, step: Step) -> Iterator[Callable[[str], float]]
     if isinstance(step, Independent):
         batches = [sizes_along(axis) for axis in step.indices]
         steps = set().union(*(sizes_along(inner.index) for inner in step.body if isinstance(inner, Time)))
+        yield scenario(set().union(*batches), _FEW, TYPICAL_SIZE)
         yield from (scenario(set().union(*batches), 1, others) for others in (_MANY, TYPICAL_SIZE))
         yield from (scenario(batch, 1, TYPICAL_SIZE) for batch in batches)
         yield from (scenario(batch | steps, _MANY, _FEW) for batch in batches)
