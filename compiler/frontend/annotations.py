@@ -25,6 +25,7 @@ from einc.compiler.frontend.values import (
     Tuple,
     Type,
     Value,
+    View,
     counted,
     describe,
     is_integer,
@@ -80,6 +81,18 @@ def float_arguments(node: tree.Type, value: Value) -> Iterator[Numeric]:
                 yield value
 
 
+def packs_shown(node: tree.Type, value: Value) -> Iterator[tuple[str, Extents]]:
+    """The lengths that a value has where the type says `..rest`."""
+    match node, value:
+        case tree.TupleType(items=items), Tuple(fields):
+            for item, field in zip(items, fields, strict=False):
+                yield from packs_shown(item, field)
+        case tree.ArrayType(axes=axes), (Computed(shape=shape) | View(shape=shape)) if axes:
+            for start, axis in enumerate(axes):
+                if isinstance(axis, tree.Rest) and len(shape) >= len(axes):
+                    yield axis.name, Extents(shape[start : start + len(shape) - len(axes) + 1])
+
+
 def as_element(scope: Scope, value: Numeric, type: Type, subject: Subject, checked: bool = False) -> Numeric:
     """Conversion within a kind or up to the next; going down takes `as`."""
     given = value.type.dtype
@@ -131,11 +144,19 @@ def conform(
 
 def _with_rank(scope: Scope, array: Numeric, axes: Sequence[tree.Node], subject: Subject) -> Numeric:
     rank, fewest = len(array.shape), sum(not isinstance(axis, tree.Rest) for axis in axes)
+    packs = {
+        n: declared_lengths(scope, axis) or () for n, axis in enumerate(axes) if isinstance(axis, tree.Rest)
+    }
+    packed = sum(map(len, packs.values()))
+    if rank < fewest + packed and scope.system.tolerate():
+        unknown = (provisional_length(scope),)
+        shape = array.shape + unknown * (fewest - rank)
+        if packed:
+            # The axes that it lacks may be those of the pack, so the ones that it has say nothing.
+            shape = tuple(length for n in range(len(axes)) for length in packs.get(n, unknown))
+        return Computed(shape=shape, type=array.type, at=lambda position: array.at(position[:rank]))
     if rank == fewest or (rank > fewest and fewest < len(axes)):
         return array
-    if rank < fewest and scope.system.tolerate():
-        shape = array.shape + (provisional_length(scope),) * (fewest - rank)
-        return Computed(shape=shape, type=array.type, at=lambda position: array.at(position[:rank]))
     if rank < fewest:
         scope.system.blame(array, "axis")
     wanted = ("at least " if fewest < len(axes) else "") + (counted(fewest, "axis") if fewest else "no axes")

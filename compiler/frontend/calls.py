@@ -3,7 +3,15 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from einc.compiler.frontend.annotations import Demand, Subject, conform, float_arguments, held_to, with_sizes
+from einc.compiler.frontend.annotations import (
+    Demand,
+    Subject,
+    conform,
+    float_arguments,
+    held_to,
+    packs_shown,
+    with_sizes,
+)
 from einc.compiler.frontend.builtins import call_builtin
 from einc.compiler.frontend.elementwise import choose
 from einc.compiler.frontend.integers import fixed_extent
@@ -141,10 +149,19 @@ def with_parameters(
         return default is not None and any(mention.name in own_names for mention in mentions(default))
 
     later = [parameter for parameter in node.parameters if can_wait(parameter)]
+    # A stand-in for an array is given the axes that the other arguments have for a pack.
+    shown = [
+        pack
+        for each in node.parameters
+        if each.type and each.name in given
+        for pack in packs_shown(each.type, given[each.name].value)
+    ]
+    packs = dict(sorted(shown, key=lambda pack: len(pack[1].lengths)))
     for parameters in ([each for each in node.parameters if each not in later], *([each] for each in later)):
         demands: list[Demand] = []
+        seeing = scope.with_names(packs)
         values = {
-            each.name: _parameter(scope, node, each, given.get(each.name), demands) for each in parameters
+            each.name: _parameter(seeing, node, each, given.get(each.name), demands) for each in parameters
         }
         scope = with_sizes(scope.with_names(values), demands, define_size)
     # A size that only an omitted argument would have given is `none` too.
@@ -165,7 +182,9 @@ def _parameter(
         assert parameter.default
         argument = Argument(scope.evaluate(parameter.default), parameter.default.span)
     value, span = argument.value, argument.span
-    of_function = f" of {_title(node)}" if scope.around.calls and isinstance(node, tree.Function) else ""
+    # The user has never heard of the library's private functions.
+    is_known = isinstance(node, tree.Function) and (node.public or not scope.home.title.startswith("std::"))
+    of_function = f" of {_title(node)}" if scope.around.calls and is_known else ""
     subject = Subject(f"`{parameter.name}`{of_function}", span)
     optional = isinstance(parameter.default, tree.Constant) and parameter.default.value is None
     if isinstance(value, Nothing) and optional:

@@ -64,6 +64,9 @@ def _part(outer: Scope, clause: tree.Clause, family: Sequence[tree.Clause], pins
     if isinstance(body, tree.Where) and not sole_reduction(body.body):
         (scope, where), body = filtered(scope, body.items), body.body
     value = scope.evaluate(body)
+    for binder in binders:
+        if isinstance(binder, Pack) and binder.indices is None and binder.may_be_empty:
+            binder.indices = []
     indices = flattened(binders)
     if not _exists_at_run_time(value):
         for index in indices:

@@ -37,12 +37,16 @@ class Index:
 
 @dataclass(eq=False)
 class Pack:
-    """`..rest`. Its first use as a subscript shows how many indices it is."""
+    """`..rest`. Its first use as a subscript shows how many indices it is.
+
+    A use on a scalar that may stand in for an array shows only that it `may_be_empty`.
+    """
 
     name: str
     label: str
     span: Span
     indices: list[Index] | None = None
+    may_be_empty: bool = False
 
 
 def flattened(binders: Iterable[Index | Pack]) -> list[Index]:

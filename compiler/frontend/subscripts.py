@@ -101,9 +101,12 @@ def _take(scope: Scope, base: Value, given: Sequence[Subscript | Pack], label: s
     array = numeric(scope, base, f"`{label}`" if label else "what is indexed", span)
     if isinstance(array, Computed):
         array = store(scope, array, "", span)
-    subscripts = _unpacked(scope, given, len(array.shape), span)
+    subscripts = _unpacked(scope, given, array, span)
     if len(subscripts) > len(array.shape):
         _surplus(scope, array, subscripts, label, span)
+        if isinstance(array, View) and array.array not in scope.system.unfinished:
+            # What is worked out from a stand-in may lack its first axes as well as its last.
+            array = replace(array, axes=tuple(Axis(provisional_length(scope)) for _ in array.axes))
     return (
         array
         if isinstance(array, Scalar)
@@ -111,16 +114,19 @@ def _take(scope: Scope, base: Value, given: Sequence[Subscript | Pack], label: s
     )
 
 
-def _unpacked(scope: Scope, given: Sequence[Subscript | Pack], rank: int, span: Span) -> list[Subscript]:
+def _unpacked(scope: Scope, given: Sequence[Subscript | Pack], array: Numeric, span: Span) -> list[Subscript]:
     """A `..rest` that is met for the first time takes the axes that are left over."""
     open_packs = [each for each in given if isinstance(each, Pack) and each.indices is None]
     if len(open_packs) > 1:
         message = f"cannot tell how many axes are `..{open_packs[0].label}` and `..{open_packs[1].label}`"
         raise scope.error("unknown-range", message, span, help="first use one of them alone")
+    rank = len(array.shape)
     taken = sum(len(each.indices or ()) if isinstance(each, Pack) else 1 for each in given)
     for pack in open_packs:
-        if rank >= max(taken, 1) or not scope.system.tolerate():
+        if rank >= max(taken, 1) or not scope.system.may_gain_axes(array):
             scope.system.fill(pack, [None] * (rank - taken))
+        elif not taken:
+            pack.may_be_empty = True
     subscripts = []
     for each in given:
         if isinstance(each, Pack):
