@@ -71,10 +71,10 @@ def _extent(scope: Scope, length: Affine) -> Scalar:
 def _shape(scope: Scope, span: Span, value: Value) -> Value:
     if isinstance(value, Tuple):
         return Tuple(tuple(_shape(scope, span, field) for field in value.fields))
-    shape = numeric(scope, value, "the argument of `shape`", span).shape
-    if not shape and scope.system.tolerate():
+    array = numeric(scope, value, "the argument of `shape`", span)
+    if not array.shape and scope.system.may_gain_axes(array):
         return Scalar(provisional_length(scope), weak=True)
-    lengths = [_extent(scope, length) for length in shape]
+    lengths = [_extent(scope, length) for length in array.shape]
     if lengths:
         return stack(scope, lengths, span)
     return Computed(shape=(ZERO,), type=WEAK_INT, at=lambda _: ZERO, items=())

@@ -166,6 +166,13 @@ class System:
         self.tolerated += bool(self.tolerant)
         return bool(self.tolerant)
 
+    def may_gain_axes(self, value: Numeric) -> bool:
+        """Whether it may stand in for an array of higher rank. A number made of arguments alone cannot."""
+        # `false` stands in for a `let` that has failed.
+        is_number = not value.shape and value.type.dtype != "bool"
+        is_final = is_number and all(read.array in self.inputs for read in reads(value.at(())))
+        return not is_final and self.tolerate()
+
     def blame(self, value: Value, lacks: Lack) -> None:
         if isinstance(value, Numeric):
             sources = list(self.sources(value.at((ZERO,) * len(value.shape))))

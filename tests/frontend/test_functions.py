@@ -199,3 +199,16 @@ def test_a_wrong_shape_in_the_library_is_shown_at_the_call(library):
     assert (direct.line, direct.diagnostic.message) == (3, "`W` of `linear` has 2 along axis 1, but `I` is 3")
     deeper = failure("use std::nets::*\n\nlet y = twice(x, W)", x=V[:2], W=M)
     assert (deeper.line, deeper.column, deeper.code) == (3, 9, "shape-mismatch")
+
+
+def test_a_scalar_argument_has_no_axes_inside_a_step():
+    horner = (
+        "pub fn f(x: [float; *]) { y[-1, ..i] = 0; y[k in 0..3, ..i] = y[k - 1, ..i] * x[..i] + 1; y[2] }"
+    )
+    assert_same(run(horner, x=2.0), 7.0)
+    by_rank = """
+        fn total(v) { if len(shape(v)) == 0 { v } else { sum[i](v[i]) } }
+        fn noise(v) { if len(shape(v)) == 0 { 1.0 } else { z[i in 0..shape(v)[0]] = 1.0; z } }
+        pub fn f(x: float) { y[0] = x; y[k in 1..3] = y[k - 1] + total(x) + noise(x); y }
+    """
+    assert_same(run(by_rank, x=2.0), [2.0, 5.0, 8.0])
