@@ -12,7 +12,7 @@ from einc.compiler.cpu.values import Emitter
 from einc.compiler.ir import build
 from einc.compiler.ir.equations import Program
 from einc.compiler.ir.expressions import integer
-from einc.compiler.ir.loops import Block, Buffer, For, Machine, Nest, Store, expressions, statements
+from einc.compiler.ir.loops import Await, Block, Buffer, For, Machine, Nest, Store, expressions, statements
 from einc.compiler.ir.traversal import reads
 from einc.compiler.lower.storage import CACHE_LINE
 from einc.runtime.abi import Slot
@@ -71,8 +71,11 @@ class Functions:
         # Spilled vectors should not straddle cache lines, nor short loops become calls of memcpy.
         function.attributes.alignstack = CACHE_LINE
         set.add(function.attributes, '"no-builtins"')
-        for argument in function.args[: 1 + len(arrays)]:
-            argument.add_attribute("noalias")
+        function.args[0].add_attribute("noalias")
+        follows_others = any(isinstance(statement, Await) for statement in statements(body))
+        for buffer, argument in zip(arrays, function.args[1:], strict=False):
+            if not (follows_others and buffer.home == "heap"):
+                argument.add_attribute("noalias")
         code = Code(function, self.frame, self.processor, self.machine)
         pointers = {
             buffer.name: argument for buffer, argument in zip(arrays, function.args[1:], strict=False)

@@ -10,7 +10,7 @@ from contextlib import contextmanager, nullcontext
 
 from llvmlite import ir
 
-from einc.compiler.cpu import allocation
+from einc.compiler.cpu import allocation, progress
 from einc.compiler.cpu.code import I64, LANE, Code, Lanes, Values, first_lanes, repeat, smaller, stored_type
 from einc.compiler.cpu.instructions import llvm_type
 from einc.compiler.cpu.memory import load_cells, store_cells
@@ -25,6 +25,7 @@ from einc.compiler.ir.intervals import upper_bounds
 from einc.compiler.ir.loops import (
     Advance,
     Allocate,
+    Await,
     Block,
     ClaimOutputs,
     Evaluate,
@@ -32,6 +33,7 @@ from einc.compiler.ir.loops import (
     If,
     Prefetch,
     Release,
+    Report,
     Scan,
     Settled,
     Store,
@@ -75,6 +77,13 @@ class Statements:
                         self.memory.prefetch(
                             array, tuple(self._at(at, instance) for at in subscripts), vectors
                         )
+                case Report(cell, value) | Await(cell, value):
+                    act = progress.report if isinstance(statement, Report) else progress.wait_for
+                    act(
+                        self.code.builder,
+                        self.memory.address(cell.array, cell.subscripts),
+                        self._value(value),
+                    )
                 case Evaluate(value):
                     self.emitter.values([value])
                 case Allocate():

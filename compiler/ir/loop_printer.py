@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from einc.compiler.ir.loops import (
     Advance,
     Allocate,
+    Await,
     Block,
     Buffer,
     ClaimOutputs,
@@ -14,6 +15,7 @@ from einc.compiler.ir.loops import (
     Nest,
     Prefetch,
     Release,
+    Report,
     Store,
     statements,
 )
@@ -50,6 +52,10 @@ def _lines(block: Block) -> Iterator[str]:
                 yield f"shift the rows of {array}"
             case Prefetch(array, subscripts):
                 yield f"prefetch {array}[{', '.join(map(show, subscripts))}]"
+            case Report(cell, value):
+                yield f"report {show(cell)} = {show(value)}"
+            case Await(cell, value):
+                yield f"wait until {show(cell)} >= {show(value)}"
             case Allocate(buffer):
                 yield f"allocate {_buffer(buffer)}{' for each thread' if buffer.home == 'worker' else ''}"
             case Release(buffer):

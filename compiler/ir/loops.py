@@ -182,6 +182,22 @@ class Prefetch:
 
 
 @dataclass(frozen=True, eq=False)
+class Report:
+    """Sets a cell that another thread awaits. That thread then sees all that this one wrote before."""
+
+    cell: Read
+    value: Expr
+
+
+@dataclass(frozen=True, eq=False)
+class Await:
+    """Waits until a cell holds at least `value`."""
+
+    cell: Read
+    value: Expr
+
+
+@dataclass(frozen=True, eq=False)
 class Allocate:
     """Gives a heap or worker buffer its memory, `copies` times over, or fails with `fault`."""
 
@@ -209,7 +225,18 @@ class Nest:
 
 
 Statement: TypeAlias = (
-    Store | Evaluate | If | For | Advance | Prefetch | Allocate | Release | ClaimOutputs | Nest
+    Store
+    | Evaluate
+    | If
+    | For
+    | Advance
+    | Prefetch
+    | Report
+    | Await
+    | Allocate
+    | Release
+    | ClaimOutputs
+    | Nest
 )
 Block: TypeAlias = tuple[Statement, ...]
 
@@ -237,6 +264,8 @@ def expressions(statement: Statement) -> tuple[Expr, ...]:
             return *statement.subscripts, statement.value
         case Evaluate():
             return (statement.value,)
+        case Report(cell, value) | Await(cell, value):
+            return cell, value
         case If():
             return statement.domain
         case For(settled=settled):

@@ -27,7 +27,7 @@ def share_scan(block: Block, buffers: Mapping[str, Buffer], stage: str) -> tuple
     scan = loop.scan
     stored = scan.lags.keys() - scan.local
     read = {cell.array for part in loop.body if isinstance(part, Store) for cell in reads(part.value)}
-    if not stored or not stored.isdisjoint(read):
+    if not stored or not stored.isdisjoint({*read, *buffers}):
         return None
 
     def local_only(statement: Statement) -> list[Statement]:

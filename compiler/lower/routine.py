@@ -8,7 +8,7 @@ from itertools import groupby
 
 from einc.compiler.analysis.facts import Facts
 from einc.compiler.ir import build
-from einc.compiler.ir.equations import Program
+from einc.compiler.ir.equations import Origin, Program
 from einc.compiler.ir.expressions import Affine, Check, Expr, integer, size
 from einc.compiler.ir.loops import (
     Allocate,
@@ -180,9 +180,8 @@ def _statements(program: Program, stage: LoweredStage, shared: Mapping[str, Buff
 
 
 def _allocation(program: Program, buffer: Buffer, copies: Affine) -> Allocate:
-    origin = program.arrays[
-        buffer.name.partition("#")[0] if buffer.name not in program.arrays else buffer.name
-    ].origin
+    array = program.arrays.get(buffer.name) or program.arrays.get(buffer.name.partition("#")[0])
+    origin = array.origin if array else Origin("", program.span)
     what = (
         f"`{origin.name}`".replace("{", "{{").replace("}", "}}")
         if origin.name

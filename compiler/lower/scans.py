@@ -14,11 +14,12 @@ import networkx as nx
 from einc.compiler.ir import build
 from einc.compiler.ir.expressions import Check, Expr, Op, Read, Select, index, integer
 from einc.compiler.ir.intervals import ends, greatest, least, lower_bounds, upper_bounds
-from einc.compiler.ir.loops import Advance, Block, Buffer, For, If, Linear, Scan, Statement, Store, statements
+from einc.compiler.ir.loops import Block, Buffer, For, If, Linear, Scan, Statement, Store, statements
 from einc.compiler.ir.operators import is_float
 from einc.compiler.ir.traversal import children, free_indices, reads, walk
 from einc.compiler.lower.access import is_unrolled, lanes_for, pattern, stride
 from einc.compiler.lower.context import Context
+from einc.compiler.lower.storage import Kept
 
 _LARGEST_STATE = 4
 
@@ -26,20 +27,24 @@ _LARGEST_STATE = 4
 _Form = dict[Read | None, Expr]
 
 
-def find_scans(context: Context, block: Block, buffers: Mapping[str, Buffer]) -> Block:
+def find_scans(
+    context: Context, block: Block, buffers: Mapping[str, Buffer], kept: Mapping[str, Kept]
+) -> Block:
     result: list[Statement] = []
     for statement in block:
         if isinstance(statement, For) and statement.width == 1:
-            statement = replace(statement, body=find_scans(context, statement.body, buffers))
+            statement = replace(statement, body=find_scans(context, statement.body, buffers, kept))
             if statement.in_order and not (statement.tile or statement.settled):
-                statement = replace(statement, scan=_scan(context, statement, buffers))
+                statement = replace(statement, scan=_scan(context, statement, buffers, kept))
         elif isinstance(statement, If):
-            statement = replace(statement, body=find_scans(context, statement.body, buffers))
+            statement = replace(statement, body=find_scans(context, statement.body, buffers, kept))
         result.append(statement)
     return tuple(result)
 
 
-def _scan(context: Context, loop: For, buffers: Mapping[str, Buffer]) -> Scan | None:
+def _scan(
+    context: Context, loop: For, buffers: Mapping[str, Buffer], kept: Mapping[str, Kept]
+) -> Scan | None:
     if is_unrolled(loop.start, loop.stop) or any(isinstance(s, For) for s in statements(loop.body)):
         return None
     stores = {statement.array: statement for statement in loop.body if isinstance(statement, Store)}
@@ -48,9 +53,9 @@ def _scan(context: Context, loop: For, buffers: Mapping[str, Buffer]) -> Scan | 
     ):
         return None
     lanes = lanes_for(context.machine, *(store.value for store in stores.values()))
-    local = frozenset(name for name in stores if name in buffers and buffers[name].home == "stack")
+    local = frozenset(name for name in stores if name in kept and loop.index in kept[name].rows)
     lags = _lags(loop, stores)
-    limit = _limit(loop, [buffers[name] for name in local])
+    limit = _limit(loop, greatest([integer(1), *(kept[name].rows[loop.index] for name in sorted(local))]))
     if lags is None or limit is None or not 0 < max(lags.values()) < lanes:
         return None
     cells = [*reads(*(s.value for s in stores.values())), *(_earlier(loop, s, 0) for s in stores.values())]
@@ -94,22 +99,17 @@ def _lags(loop: For, stores: Mapping[str, Store]) -> dict[str, int] | None:
     return lags
 
 
-def _limit(loop: For, local: Sequence[Buffer]) -> Expr | None:
-    """Where vectors must end: before any guarded statement, and early enough for the last steps to fill the rings."""
+def _limit(loop: For, rows: Expr) -> Expr | None:
+    """Where vectors must end: `rows` steps, which fill the rings, before the end or any guarded statement."""
     backward = loop.order == "reverse"
-    rows = max((int(build.literal(buffer.extents[0]) or 0) for buffer in local if buffer.extents), default=1)
-    limits = [
-        build.op("add", loop.start, integer(rows)) if backward else build.op("sub", loop.stop, integer(rows))
-    ]
+    limits = [loop.start if backward else loop.stop]
     for statement in loop.body:
         if isinstance(statement, If):
             begins = ends(statement.domain, loop.index)[backward]
             if not begins:
                 return None
-            limits.append(build.op("add", begins[0], integer(rows if backward else -rows)))
-        elif not isinstance(statement, Store | Advance):
-            return None
-    return greatest(limits) if backward else least(limits)
+            limits.append(begins[0])
+    return build.op("add", greatest(limits), rows) if backward else build.op("sub", least(limits), rows)
 
 
 def _has_room(context: Context, loop: For, store: Store, lag: int) -> bool:

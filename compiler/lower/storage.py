@@ -7,7 +7,7 @@ last `w + 1`, or to one row where every cell is read before it is overwritten; f
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -43,13 +43,15 @@ CACHE_LINE = 64
 class Kept:
     """`window` is how far back reads reach along the outermost time loop; None when all is kept.
 
-    Each cell lives `within` one iteration of the independent loops over those indices.
+    Each cell lives `within` one iteration of the independent loops over those indices. `rows` says how
+    many steps are kept of each time loop along which the family is folded.
     """
 
     buffer: Buffer
     window: Expr | None = None
     way: Literal["full", "step", "in place", "ring"] = "full"
     within: frozenset[str] = frozenset()
+    rows: Mapping[str, Expr] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -117,6 +119,7 @@ def assign_storage(context: Context, block: Block) -> tuple[Block, dict[str, Kep
             folding.window,
             folding.way,
             folding.within,
+            {loop.index: rows for loop, rows in folding.rings.items()},
         )
         for name, folding in foldings.items()
     }

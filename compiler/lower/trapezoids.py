@@ -16,7 +16,7 @@ from functools import reduce
 from einc.compiler.ir import build
 from einc.compiler.ir.expressions import Affine, Expr, index, integer, size
 from einc.compiler.ir.intervals import Range, greatest, least, lower_bounds, upper_bounds
-from einc.compiler.ir.loops import Block, For, If, Statement, tile_of
+from einc.compiler.ir.loops import Block, Buffer, For, If, Statement, tile_of
 from einc.compiler.ir.traversal import free_indices
 from einc.compiler.lower.access import Access, accesses
 from einc.compiler.lower.sharing import Cut, Sharing
@@ -36,7 +36,9 @@ class Trapezoids:
     kept: dict[str, Kept]
 
 
-def in_trapezoids(block: Block, kept: Mapping[str, Kept], stage: str) -> Trapezoids | None:
+def in_trapezoids(
+    block: Block, buffers: Mapping[str, Buffer], kept: Mapping[str, Kept], stage: str
+) -> Trapezoids | None:
     """`block` is a stage without threads, whose storage is settled."""
     loops = [s for s in block if isinstance(s, For) and s.order == "forward" and not (s.tile or s.settled)]
     if not loops:
@@ -47,6 +49,10 @@ def in_trapezoids(block: Block, kept: Mapping[str, Kept], stage: str) -> Trapezo
     uses = [list(accesses((loop,))) for loop in rows]
     if None in sweeps or any(free_indices(end) for loop in rows for end in (loop.start, loop.stop)):
         return None
+    # Vectors must not start just anywhere in a buffer that is laid out for them.
+    for loop, found in zip(rows, uses, strict=True):
+        if loop.lanes > 1 and any(u.array in buffers and u.array not in kept for u in found):
+            return None
     written = {use.array for found in uses for use in found if use.read is None}
     # A family that lives within one row needs a copy for each thread.
     private = {name for name in written if _is_within_a_row(name, kept, rows, uses)}

@@ -13,6 +13,7 @@ from einc.compiler.lower.estimate import Estimator, Work
 from einc.compiler.lower.nests import NestBuilder, Strategy
 from einc.compiler.lower.packing import pack_operands
 from einc.compiler.lower.partition import partition
+from einc.compiler.lower.pipelining import pipelined
 from einc.compiler.lower.prefetching import prefetch_rows
 from einc.compiler.lower.prefixes import share_scan
 from einc.compiler.lower.scans import find_scans
@@ -58,7 +59,7 @@ def _with_threads(context: Context, plain: Variant, name: str) -> Variant | None
     """A stage that has no independent axis, shared among threads in parts of many steps."""
     if parts := share_scan(plain.block, plain.buffers, name):
         return replace(plain, block=parts[0], sharings=(parts[1],), hand_offs=Work.of(1))
-    if tiled := in_trapezoids(plain.block, plain.kept, name):
+    if tiled := in_trapezoids(plain.block, plain.buffers, plain.kept, name):
         blocks = Estimator(context.machine, context.last_axis).trips(tiled.steps, STEPS_IN_A_TRAPEZOID)
         return Variant(
             Strategy(tiled_in_time=True),
@@ -94,6 +95,11 @@ def _variant(context: Context, step: Step, strategy: Strategy, name: str) -> Var
     wavefront = by_antidiagonals(context, block) if strategy.antidiagonals else None
     if wavefront:
         block, copies = wavefront.block, wavefront.buffers
+        strips = block[0] if isinstance(step, Time) and len(block) == 1 else None
+        if isinstance(strips, For) and (pipeline := pipelined(strips, wavefront.columns, name)):
+            block, progress, sharing = pipeline
+            copies[progress.name] = progress
+            builder.sharings.append(sharing)
     elif strategy.antidiagonals:
         return None
     elif strategy.lanes:
@@ -106,7 +112,7 @@ def _variant(context: Context, step: Step, strategy: Strategy, name: str) -> Var
     if strategy.lanes:
         block = prefetch_rows(context, block, strategy.lanes, buffers)
     if strategy == Strategy():
-        block = find_scans(context, block, buffers)
+        block = find_scans(context, block, buffers, kept)
 
     def unit_axis(array: str) -> int | None:
         if wavefront and array in wavefront.row_axes:

@@ -45,6 +45,7 @@ class Wavefront:
     model: Block
     row_axes: dict[str, int]
     kept: dict[str, Kept]
+    columns: Range
 
 
 def by_antidiagonals(context: Context, block: Block) -> Wavefront | None:
@@ -156,6 +157,7 @@ class _Table:
             rebuild(self.block, lambda s: [model if s is self.rows else s]),
             {name: cell.index(self.row) for name, cell in self.cells.items() if not self._is_kept(name)},
             {name: self._kept(name) for name in self.reaches},
+            self.columns.range,
         )
 
     def _kept(self, name: str) -> Kept:
