@@ -16,6 +16,8 @@ from einc.compiler.lower.access import pattern
 from einc.compiler.lower.storage import CACHE_LINE
 from einc.runtime.signature import DType
 
+_CLEARED_CELLS = 16
+
 
 def load_cells(builder: ir.IRBuilder, pointer: ir.Value, cells: ir.Type, mask: ir.Value | None) -> ir.Value:
     if mask is None:
@@ -75,6 +77,13 @@ class Memory:
                 ir.ArrayType(stored_type(buffer.dtype), literal_cells(buffer))
             )
             self.pointers[name].align = CACHE_LINE
+            if not buffer.padded and literal_cells(buffer) <= _CLEARED_CELLS:
+                # A scan loads the steps before the first even where the source never reads them.
+                nothing = ir.Constant(stored_type(buffer.dtype), None)
+                for place in range(literal_cells(buffer)):
+                    self.code.entry.store(
+                        nothing, offset(self.code.entry, self.pointers[name], I64(place), nothing.type)
+                    )
         return self.pointers[name]
 
     def address(self, name: str, subscripts: tuple[Expr, ...], lane: int | None = None) -> ir.Value:

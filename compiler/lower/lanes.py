@@ -99,7 +99,7 @@ def _copies(context: Context, computes: Sequence[Compute]) -> int:
         return 1
     # Neighbouring cells of one array can share their loads across the vectors of a tile.
     arrays = [read.array for read in set(reads(*(compute.body for compute in computes)))]
-    return 4 if max(map(arrays.count, arrays), default=0) > 2 else 2
+    return context.machine.registers // 4 if max(map(arrays.count, arrays), default=0) > 2 else 2
 
 
 def _work(

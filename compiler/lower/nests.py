@@ -10,8 +10,8 @@ from itertools import groupby
 
 from einc.compiler.ir import build
 from einc.compiler.ir.expressions import Affine, index, integer, size
-from einc.compiler.ir.intervals import Range, greatest, least
-from einc.compiler.ir.loops import Block, For, If, Settled, Store, tile_of
+from einc.compiler.ir.intervals import Range
+from einc.compiler.ir.loops import Block, For, If, Store, tile_of
 from einc.compiler.ir.plan import Compute, Independent, Step, Time, computes
 from einc.compiler.ir.traversal import walk
 from einc.compiler.lower.access import is_unrolled, lanes_for
@@ -19,6 +19,7 @@ from einc.compiler.lower.blocks import BLOCK_STEPS, split_in_blocks
 from einc.compiler.lower.bounds import Known, hull, shared_guard
 from einc.compiler.lower.context import Context
 from einc.compiler.lower.lanes import Tile, choose_tile, loop_order, with_rows
+from einc.compiler.lower.settling import settled_in
 from einc.compiler.lower.sharing import Cut, Sharing
 from einc.compiler.transform.editing import arithmetic
 
@@ -231,7 +232,7 @@ class NestBuilder:
     def _time(self, time: Time, place: _Place) -> Block:
         members = list(computes(time))
         outermost = not place.ordered
-        settled = self._settled(time, place)
+        settled = settled_in(self.context, time, place.known)
         split = None
         if self.strategy.in_blocks and outermost and not settled:
             split = split_in_blocks(time, place.known.indices | set(place.sunk))
@@ -248,28 +249,6 @@ class NestBuilder:
         together = replace(place, sunk=(*place.sunk, time.index))
         block = (*self._steps(split.before, together), loop, *self._steps(split.after, together))
         return (For(tile_of(time.index), whole.start, whole.stop, block, loop.order, integer(BLOCK_STEPS)),)
-
-    def _settled(self, time: Time, place: _Place) -> Settled | None:
-        families = self.context.program.families
-        flag_of = {
-            compute.family: settling.flag
-            for compute in computes(time)
-            if (settling := families[compute.family].settling)
-            and compute.indices[settling.axis] == time.index
-        }
-        held = frozenset(name for name, flag in flag_of.items() if flag in flag_of)
-        if not held:
-            return None
-        spans = {
-            compute: hull(self.context, [compute], time.index, place.known) for compute in computes(time)
-        }
-        flags = frozenset(flag_of[name] for name in held)
-        tested = [span for compute, span in spans.items() if compute.family in flags]
-        since = least(s.stop for s in tested) if time.reverse else greatest(s.start for s in tested)
-        needed = dict.fromkeys(
-            (s.start, s.stop) for compute, s in spans.items() if compute.family not in held
-        )
-        return Settled(flags, held, since, tuple(needed))
 
 
 def _shares_operands(compute: Compute, lane: str) -> bool:

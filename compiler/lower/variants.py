@@ -8,6 +8,7 @@ from einc.compiler.ir.loops import Block, Buffer, For, Store, statements
 from einc.compiler.ir.plan import Independent, Step, Time, computes
 from einc.compiler.lower.access import accesses, is_unrolled, lanes_for
 from einc.compiler.lower.blocks import split_in_blocks
+from einc.compiler.lower.constants import write_constants_once
 from einc.compiler.lower.context import TYPICAL_SIZE, Context
 from einc.compiler.lower.estimate import Estimator, Work
 from einc.compiler.lower.nests import NestBuilder, Strategy
@@ -29,6 +30,8 @@ _MOST_VARIANTS = 3
 _MOST_HAND_OFFS = 6
 # Another variant is compiled only where, at some sizes, it takes at most this share of the time.
 _WORTH_COMPILING = 0.8
+# With lanes round everything the state is that many times larger, and less of it is cached.
+_WIDE_STATE = 1.1
 _MANY, _FEW = 1024, 4
 
 
@@ -107,7 +110,7 @@ def _variant(context: Context, step: Step, strategy: Strategy, name: str) -> Var
     else:
         block, copies = pack_operands(context, block)
     block, kept = assign_storage(context, block)
-    block = partition(context.facts, block)
+    block = write_constants_once(partition(context.facts, block), kept)
     buffers = {**copies, **{family: storage.buffer for family, storage in kept.items()}}
     if strategy.lanes:
         block = prefetch_rows(context, block, strategy.lanes, buffers)
@@ -124,6 +127,7 @@ def _variant(context: Context, step: Step, strategy: Strategy, name: str) -> Var
         context.machine, unit_axis, far, streamed=frozenset(() if strategy.lanes else copies)
     )
     work = estimator.block(wavefront.model if wavefront else block)
+    work = work.times(_WIDE_STATE) if strategy.lanes else work
     kept = {**(wavefront.kept if wavefront else {}), **kept}
     return Variant(
         strategy, block, buffers, kept, tuple(builder.sharings), work, _hand_offs(estimator, block)
@@ -162,7 +166,9 @@ def worth_compiling(context: Context, step: Step, candidates: list[Variant]) -> 
     for sizes in _scenarios(context, step):
         best = min(plain, key=lambda variant: variant.work.at(sizes))
         so_far = min((variant.work.at(sizes) for variant in kept), default=float("inf"))
-        if len(kept) < _MOST_VARIANTS and best.work.at(sizes) < _WORTH_COMPILING * so_far:
+        # Lanes round a batch of one would also multiply its storage.
+        share = 1 if all(variant.strategy.lanes for variant in kept) else _WORTH_COMPILING
+        if len(kept) < _MOST_VARIANTS and best.work.at(sizes) < share * so_far:
             kept.append(best)
     return kept + threaded
 
