@@ -11,7 +11,7 @@ from tests.stdlib.interpreting import assert_close, interpreted, normal
 PRELUDE = """
 use std::flow::*
 use std::ml::{linear, relu, softmax}
-let (a, b) = (|v| tanh(linear(v, A)), |v| relu(linear(v, B)))
+let (a, b) = (|v| tanh(linear(v, A)), |v| relu(v - 0.1))
 """
 
 
@@ -21,35 +21,35 @@ def result_of(chain, **inputs):
 
 def test_a_chain_of_every_step():
     chain = """
-    let trunk = x |> also(a) |> split([a, |v| v |> for_n(|u| u |> also(b), n), b]) |> merge("mean")
+    let trunk = x |> also(b) |> split([b, |v| v |> for_n(|u| u |> also(b), n)]) |> merge("mean")
     let (same, side) = trunk |> fork(b)
     let y = same
-        |> gate(|v| softmax(linear(v, G)), [a, b])
+        |> gate(|v| softmax(linear(v, G)), [tanh, b])
         |> switch(|v| v[0, 0] > 0.0, [a, b])
         |> feedback(|v, memory| a(v + 0.5 * memory))
         |> while_cond(|v| 1.5 * v, halt = |v| sum[i, j](v[i, j] ** 2) > 100.0, limit = 20)
     """
     kernel = einc.compile(PRELUDE + chain).main
     for seed in range(4):
-        given = dict(zip("xABG", normal((5, 19), (19, 19), (19, 19), (2, 19), seed=seed), strict=True))
+        given = dict(zip("xAG", normal((5, 19), (19, 19), (2, 19), seed=seed), strict=True))
         given = {name: value / 4 for name, value in given.items()}
         got = kernel(**given, n=seed)
         assert_close((got["y"], got["side"]), in_pytorch(*map(torch.tensor, given.values()), seed))
 
 
-def in_pytorch(x, A, B, G, n):
+def in_pytorch(x, A, G, n):
     def a(v):
         return (v @ A.T).tanh()
 
     def b(v):
-        return (v @ B.T).relu()
+        return (v - 0.1).relu()
 
-    x = looped = x + a(x)
+    x = looped = x + b(x)
     for _ in range(n):
         looped = looped + b(looped)
-    trunk = (a(x) + looped + b(x)) / 3
+    trunk = (b(x) + looped) / 2
     weights = (trunk @ G.T).softmax(-1)
-    mixed = weights[:, :1] * a(trunk) + weights[:, 1:] * b(trunk)
+    mixed = weights[:, :1] * trunk.tanh() + weights[:, 1:] * b(trunk)
     rows = [0]
     for row in b(mixed) if mixed[0, 0] > 0 else a(mixed):
         rows.append(a(row + 0.5 * rows[-1]))

@@ -1,5 +1,6 @@
 """The examples of `std::ml` and `std::flow` run, and give what they claim."""
 
+import re
 import runpy
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from tests.stdlib.interpreting import assert_close
+from tests.stdlib.interpreting import assert_close, interpreted, normal
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -48,3 +49,13 @@ def test_the_image_model_agrees_with_pytorch():
     expected = torch.stack([((classes * v).sum((1, 2)) / v.norm()).softmax(0) for v in points])
     assert_close((found["restored"], found["probabilities"]), (v, expected))
     assert expected[0, 1] < expected[1, 1] < expected[2, 1]
+
+
+def test_the_manuals_code_runs():
+    page = (EXAMPLES.parent / "docs/library-ml.md").read_text("utf-8")
+    python, (source,) = (re.findall(rf"```{kind}\n(.*?)```", page, re.DOTALL) for kind in ("python", "rust"))
+    found = {}
+    exec("\n".join(python), found)
+    assert (found["Y"].shape, found["output"].shape) == ((50, 2, 3, 16), (50, 3, 32))
+    states, last = interpreted(source).encode(*normal((2, 3, 1), (6, 1), (6, 2)), [3, 1])
+    assert_close(last, states[[0, 1], [2, 0]])

@@ -104,6 +104,14 @@ def test_cells_take_the_weights_of_pytorchs(name, batch):
     assert_close(getattr(ml, f"{name.lower()}_cell")(state, x, **weights), expected)
 
 
+def test_a_cell_made_of_layers_starts_from_a_number():
+    x, w = normal((2, 4, 5), (3, 8))
+    h = np.zeros((4, 3))
+    for step in x:
+        h = np.tanh(np.hstack([h, step]) @ w.T)
+    assert_close(result_of("fold(|h, x| concat(h, x) |> linear(w) |> tanh, 0.0, x)", x=x, w=w), h)
+
+
 def test_a_wrong_shape_inside_a_cell_is_reported_at_the_users_call():
     x, w, r = normal((3, 2, 5), (6, 7), (6, 2))
     with pytest.raises(
