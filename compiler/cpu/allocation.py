@@ -14,6 +14,10 @@ from einc.runtime.abi import NEEDS_OUTPUTS, Slot
 # Each worker's share is a multiple of this, which is two cache lines, since those are fetched in pairs.
 _ALIGNMENT = 128
 _MOST_BYTES = 2.0**46
+# From this size on, one fault for a huge page is cheaper than one for each small page.
+_LARGE = 512 * 1024
+_HUGE_PAGE = 2 * 1024 * 1024
+_MADV_HUGEPAGE = 14
 
 
 def allocate(code: Code, emitter: Emitter, statement: Allocate) -> None:
@@ -26,11 +30,17 @@ def allocate(code: Code, emitter: Emitter, statement: Allocate) -> None:
     code.fail_where(
         builder.icmp_signed(">=", wanted, I64(int(_MOST_BYTES))), statement.fault, lambda: [wanted]
     )
-    block = intrinsic(builder, "malloc", POINTER, [builder.add(total, I64(_ALIGNMENT))])
+    is_large = builder.icmp_signed(">=", total, I64(_LARGE))
+    slack = builder.select(is_large, I64(_HUGE_PAGE - 1), I64(_ALIGNMENT - 1))
+    length = builder.and_(builder.add(total, slack), builder.not_(slack))
+    block = intrinsic(builder, "malloc", POINTER, [builder.add(length, slack)])
     address = builder.ptrtoint(block, I64)
     code.fail_where(builder.icmp_unsigned("==", address, I64(0)), statement.fault, lambda: [wanted])
+    aligned = builder.and_(builder.add(address, slack), builder.not_(slack))
+    if "linux" in code.processor.triple:
+        with builder.if_then(is_large):
+            intrinsic(builder, "madvise", ir.IntType(32), [aligned, length, ir.IntType(32)(_MADV_HUGEPAGE)])
     builder.store(block, code.slot(code.frame.allocation(buffer.name)))
-    aligned = builder.and_(builder.add(address, I64(_ALIGNMENT - 1)), I64(-_ALIGNMENT))
     builder.store(aligned, code.slot(code.frame.value(buffer.name)))
     builder.store(each, code.slot(code.frame.share(buffer.name)))
 

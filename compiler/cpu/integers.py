@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from llvmlite import ir
 
 from einc.compiler.cpu.instructions import any_lane, call_shared, constant, intrinsic, llvm_type
-from einc.compiler.ir.operators import NUMPY_TYPES
+from einc.runtime.dtypes import NUMPY_TYPES
 from einc.runtime.signature import DType
 
 
@@ -17,7 +17,7 @@ class Integers:
         self.dtype = dtype
         self.lanes = lanes
         self.signed = dtype not in ("u8", "bool")
-        self.bits = 8 * NUMPY_TYPES[dtype]().itemsize
+        self.bits = 8 * NUMPY_TYPES[dtype].itemsize
 
     def constant(self, value: int) -> ir.Value:
         return constant(value, self.dtype, self.lanes)

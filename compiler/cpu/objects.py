@@ -17,7 +17,7 @@ SYSTEM_SYMBOLS = frozenset(
         *_MATHS,
         *(f"{name}f" for name in _MATHS),
         "lgamma_r",
-        *("malloc", "calloc", "realloc", "aligned_alloc", "posix_memalign", "free"),
+        *("malloc", "calloc", "realloc", "aligned_alloc", "posix_memalign", "free", "madvise"),
         *("memcpy", "memmove", "memset", "memset_pattern16", "bzero", "__bzero"),
         *("pthread_attr_init", "pthread_attr_setstacksize", "pthread_attr_destroy"),
         *("pthread_create", "pthread_sigmask", "sigfillset", "sched_yield"),

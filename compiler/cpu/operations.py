@@ -14,7 +14,8 @@ from einc.compiler.cpu.instructions import any_lane, constant, intrinsic, lanes_
 from einc.compiler.cpu.integers import Integers
 from einc.compiler.cpu.maths.functions import call_function
 from einc.compiler.cpu.processor import Processor
-from einc.compiler.ir.operators import NUMPY_TYPES, is_float
+from einc.compiler.ir.operators import is_float
+from einc.runtime.dtypes import NUMPY_TYPES
 from einc.runtime.signature import DType
 
 __all__ = [

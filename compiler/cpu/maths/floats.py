@@ -9,7 +9,7 @@ from llvmlite import ir
 
 from einc.compiler.cpu.instructions import constant, intrinsic, lanes_of, llvm_type, shuffle
 from einc.compiler.cpu.processor import Processor
-from einc.compiler.ir.operators import NUMPY_TYPES
+from einc.runtime.dtypes import NUMPY_TYPES
 from einc.runtime.signature import DType
 
 Operand: TypeAlias = "Floats | float"
