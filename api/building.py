@@ -10,6 +10,7 @@ from typing import Literal
 import numpy as np
 
 from einc.checking import excuse, waits_for_a_call
+from einc.compiler.frontend import guess
 from einc.compiler.frontend.modules import in_library
 from einc.packages import CODE, FORMAT, GENERATED, INDEX, SOURCES, Index, seal, sources_stamp
 from einc.python_signature import default_value
@@ -91,7 +92,9 @@ def _compilations(unit: Unit, declaration: Declaration) -> Iterator[tuple[str, S
                 # Optional arguments may exclude each other, or be needed at compile time.
                 if suffix:
                     continue
-                if not (warning := excuse(declaration, raised)):
+                if not (
+                    warning := excuse(declaration, guess(unit.module, declaration.name, float_type), raised)
+                ):
                     raise
                 warnings.warn(warning, stacklevel=2)
             else:

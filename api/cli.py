@@ -1,5 +1,7 @@
 """The `einc` command. Each command imports what it needs, so that `check` starts quickly."""
 
+import atexit
+import gc
 import json
 import sys
 import warnings
@@ -16,6 +18,8 @@ from einc.runtime.errors import Diagnostic, EincError, EincWarning, error
 
 if TYPE_CHECKING:
     from einc.kernels import Kernel
+
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 1_000_000
 
 app = typer.Typer(
     help="A compiler for recurrence equations.",
@@ -127,6 +131,9 @@ def explain(file: File, call: Call = None, as_json: AsJson = False) -> None:
 
 
 def main() -> None:
+    # Most of what a command allocates lasts to its end, so frequent collections only search it again.
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     app(prog_name="einc")
 
 

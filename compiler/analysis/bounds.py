@@ -15,7 +15,7 @@ from einc.compiler.analysis.sites import Site
 from einc.compiler.analysis.survey import Survey
 from einc.compiler.analysis.wording import Template, escape, title
 from einc.compiler.ir.equations import Family, Input, Program
-from einc.compiler.ir.expressions import Affine, Variable, integer
+from einc.compiler.ir.expressions import Affine, Variable, index, integer
 from einc.runtime.errors import Diagnostic
 
 
@@ -97,9 +97,21 @@ def _outside(
         last = wording.spell(array.shape[axis] + from_end, program) or f"{length} - {-from_end}"
         written = wording.with_subscript(site, axis, last) or last
         remedy = escape(f"a negative position never wraps around; to count from the end, write {written}")
+    elif limit := _limit_for_index(site, site.position[axis], low, high, program):
+        remedy = escape(limit)
     return wording.diagnostic(
         site.family, "out-of-bounds", message, wording.read_span(site, axis), label, remedy
     ), template.values
+
+
+def _limit_for_index(site: Site, at: Affine, low: Affine, high: Affine, program: Program) -> str:
+    """How far the clause's index may go, where the subscript is that index and an offset."""
+    for name in site.family.indices[site.family.origin.enclosing :]:
+        if site.family.origin.name and at.constant and at == index(name) + at.constant:
+            limit = wording.spell((high if at.constant > 0 else low) - at.constant, program)
+            side = "ends at" if at.constant > 0 else "starts at"
+            return f"give `{name}` a range that {side} {limit}, or read this under an `if`" if limit else ""
+    return ""
 
 
 def _undefined(site: Site, family: Family, demands: Demands) -> tuple[Diagnostic, Sequence[Affine]]:

@@ -44,7 +44,8 @@ def separate_clauses(program: Program, facts: Facts) -> tuple[Program, Coverage]
         own = replace(family, equations=clauses)
         regions = Regions(family.indices, facts)
         layers = _layers(own, regions)
-        _refuse_hidden(own, layers, facts)
+        if not family.specialised:
+            _refuse_hidden(own, layers, facts)
         written[name] = [clause.domain for clause in clauses]
         holes[name] = _holes(own, background, regions, facts)
         zero = build.const(0, family.dtype)

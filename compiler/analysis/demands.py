@@ -66,7 +66,7 @@ class Demands:
         happens = [part for part in conjuncts(context) if self._uses_index(part)]
         never_passes = facts.is_empty((*(facts.terms.condition(passes) for passes, _ in ways), *happens))
         if never_passes and not facts.is_marginal(context):
-            raise self._certain(demand, failure, quoted)
+            raise self._certain(demand, failure, quoted, [witness for _, witness in ways])
         for passes, values in ways:
             if not facts.holds(facts.terms.condition(passes)):
                 self._before_run.append(Check(passes, TRUE, demand.fault, values))
@@ -111,12 +111,22 @@ class Demands:
         join = all_of if isinstance(condition, formulas.AllOf) else formulas.any_of
         return join(self._unproved(part, site, context) for part in condition.parts)
 
-    def _certain(self, demand: Demand, failure: Formula, quoted: Sequence[Affine]) -> EincError:
+    def _certain(
+        self, demand: Demand, failure: Formula, quoted: Sequence[Affine], witnesses: Sequence[Sequence[Expr]]
+    ) -> EincError:
+        """The error for every size: in terms of the sizes, or failing that for an example of them."""
+        used = frozenset[Variable]().union(*map(traversal.variables, quoted))
+        if any(variable.is_size for variable in used):
+            for witness in witnesses:
+                spelled = [wording.spell(at, self._program) for at in witness if isinstance(at, Affine)]
+                if len(texts := list(filter(None, spelled))) == len(witness):
+                    return error(wording.fill(demand.fault, texts))
         point = wording.example((failure,), (*demand.site.own_position, *quoted), self._facts)
         fault = wording.fill(demand.fault, [formulas.value_at(value, point) for value in quoted])
-        used = frozenset[Variable]().union(*map(traversal.variables, quoted))
-        if sizes := wording.sizes_at(point, used, self._program):
-            fault = replace(fault, notes=(*fault.notes, (f"this is for {sizes}; other sizes fail too", None)))
+        if any(variable.is_size for variable in used):
+            sizes = wording.sizes_at(point, used, self._program) or "one choice of sizes"
+            note = "other sizes fail too", None
+            fault = replace(fault, message=f"with {sizes}, {fault.message}", notes=(*fault.notes, note))
         return error(fault)
 
     def _checked(self, equation: Equation) -> Equation:

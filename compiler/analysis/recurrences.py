@@ -170,6 +170,14 @@ def _no_time(stop: Equation, families: Sequence[Family]) -> EincError:
     return error(diagnostic(families[0], "forward-read", message, stop.span, help=remedy))
 
 
+def _enclosing_axes(inner: Family, host: Family, frame: Sequence[int]) -> tuple[int, ...] | None:
+    """The axes of `inner` that are those of the host's frame, if it is defined inside all of them."""
+    around = inner.origin.binders[: inner.origin.enclosing]
+    own = host.origin.binders
+    axes = [place for axis in frame if own for place, binders in enumerate(around) if binders <= own[axis]]
+    return tuple(axes) if len(axes) == len(frame) else None
+
+
 class _Steps:
     """Finds the families that are defined inside the steps of a recurrence."""
 
@@ -177,6 +185,7 @@ class _Steps:
         self._families = survey.program.families
         self._bodies: dict[str, list[Site]] = {}
         self._tests: dict[str, list[Site]] = {}
+        self._outputs = frozenset(survey.program.outputs)
         for table, sites in ((self._bodies, survey.sites), (self._tests, tests)):
             for site in sites:
                 table.setdefault(site.family.name, []).append(site)
@@ -186,7 +195,26 @@ class _Steps:
         sites = [
             site for name in frames for table in (self._bodies, self._tests) for site in table.get(name, ())
         ]
-        return {**self._inside(sites, frames, depth), **frames}
+        read = {**self._inside(sites, frames, depth), **frames}
+        return {**self._unread(read, frames, depth), **read}
+
+    def _unread(
+        self, known: Mapping[str, tuple[int, ...]], frames: Mapping[str, tuple[int, ...]], depth: int
+    ) -> dict[str, tuple[int, ...]]:
+        """The other families of a step, such as an `assert`, unless something outside the step needs them."""
+        found = {
+            name: axes
+            for name, family in self._families.items()
+            if name not in known and name not in self._outputs and family.origin.enclosing > depth
+            for host, frame in frames.items()
+            if (axes := _enclosing_axes(family, self._families[host], frame))
+        }
+        pending = [name for name in self._families if name not in known and name not in found]
+        for name in pending:
+            for site in self._bodies.get(name, ()):
+                if found.pop(site.read.array, None):
+                    pending.append(site.read.array)
+        return found
 
     def helpers(self, stops: Sequence[Equation], time: TimeAxis) -> dict[Equation, dict[str, int]]:
         own = {

@@ -98,7 +98,8 @@ class _Expansion:
         lower, upper, shape = (
             tuple(ends[axis] for axis in frame) for ends in (first.lower, first.upper, first.shape)
         )
-        origin = replace(first.origin, name="")
+        binders = tuple(first.origin.binders[axis] for axis in frame if first.origin.binders)
+        origin = replace(first.origin, name="", binders=binders)
         settling = Settling(self._flag, recurrence.depth)
         flag = Family(self._flag, "bool", self._indices, lower, upper, shape, tuple(equations), origin, True)
         return self._enclosed(replace(flag, settling=settling))

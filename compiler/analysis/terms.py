@@ -42,8 +42,9 @@ from einc.compiler.ir.expressions import (
     integer,
     size,
 )
-from einc.compiler.ir.operators import NUMPY_TYPES, is_float
+from einc.compiler.ir.operators import is_float
 from einc.compiler.ir.traversal import children, with_children
+from einc.runtime.dtypes import NUMPY_TYPES
 from einc.runtime.signature import DType
 
 LARGEST_SIZE = 2**48

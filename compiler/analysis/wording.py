@@ -10,7 +10,7 @@ from einc.compiler.analysis.formulas import Formula, all_of, equal, value_at, va
 from einc.compiler.analysis.sites import Site
 from einc.compiler.analysis.solver import Point
 from einc.compiler.ir.equations import Family, Input, Program
-from einc.compiler.ir.expressions import Affine, Variable, index
+from einc.compiler.ir.expressions import Affine, Variable, index, size
 from einc.runtime.abi import MAX_FAULT_VALUES
 from einc.runtime.errors import Diagnostic, Span
 
@@ -63,7 +63,7 @@ def escape(text: str) -> str:
     return text.replace("{", "{{").replace("}", "}}")
 
 
-def fill(fault: Diagnostic, values: Sequence[int]) -> Diagnostic:
+def fill(fault: Diagnostic, values: Sequence[int | str]) -> Diagnostic:
     message, label, remedy = (text.format(*values) for text in (fault.message, fault.label, fault.help))
     return replace(fault, message=message, label=label, help=remedy)
 
@@ -127,13 +127,24 @@ def spell(value: Affine, program: Program) -> str | None:
     """The value as source text, unless it uses a size that has no name."""
     words = []
     for variable, factor in sorted(value.terms, key=lambda term: (term[1] < 0, term[0].is_size)):
-        name = program.arrays[variable.name].origin.name if variable.is_size else variable.name
-        if not name.isidentifier():
+        name = _size_text(variable.name, program) if variable.is_size else variable.name
+        if not name:
             return None
         words += ["-" if factor < 0 else "+", name if abs(factor) == 1 else f"{abs(factor)} * {name}"]
     if value.constant or not words:
         words += ["-" if value.constant < 0 else "+", str(abs(value.constant))]
     return words[0].strip("+") + " ".join(words[1:])
+
+
+def _size_text(name: str, program: Program) -> str:
+    """Its name, or for a length without one `len(x)` or `shape(x)[1]`; otherwise nothing."""
+    if (own := program.arrays[name].origin.name).isidentifier():
+        return own
+    for given in program.inputs:
+        if size(name) in given.shape:
+            axis = given.shape.index(size(name))
+            return f"shape({given.origin.name})[{axis}]" if axis else f"len({given.origin.name})"
+    return ""
 
 
 def example(domain: Iterable[Formula], values: Sequence[Affine], facts: Facts) -> Point:
@@ -151,6 +162,6 @@ def example(domain: Iterable[Formula], values: Sequence[Affine], facts: Facts) -
 def sizes_at(point: Point, among: Iterable[Variable], program: Program) -> str:
     """Such as "N = 4 and T = 2"; empty when none has a name."""
     sizes = (variable for variable in sorted(among) if variable.is_size)
-    names = {program.arrays[variable.name].origin.name: point.get(variable, 0) for variable in sizes}
-    stated = [f"{name} = {value}" for name, value in names.items() if name.isidentifier()]
+    names = {_size_text(variable.name, program): point.get(variable, 0) for variable in sizes}
+    stated = [f"{name} = {value}" for name, value in names.items() if name]
     return listed(stated) if stated else ""

@@ -116,6 +116,7 @@ def conform(
     if isinstance(node, tree.TupleType):
         if not (isinstance(value, Tuple) and len(value.fields) == len(node.items)):
             if not (isinstance(value, Scalar) and scope.system.tolerate()):
+                scope.system.blame(value, len(node.items))
                 message = f"{subject.words} must be a tuple of {len(node.items)}, but is {describe(value)}"
                 raise scope.error("type-mismatch", message, subject.span)
             value = Tuple((value,) * len(node.items))
@@ -124,6 +125,7 @@ def conform(
     element = node if isinstance(node, tree.NamedType) else node.element
     if element.name == "str":
         if not isinstance(value, Text | Choice if element is node else List):
+            scope.system.blame(value, "constant")
             wanted = "a string" if element is node else "a list of strings"
             message = f"{subject.words} must be {wanted}, but is {describe(value)}"
             raise scope.error("type-mismatch", message, subject.span)

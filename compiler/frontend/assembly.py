@@ -139,9 +139,10 @@ class _Assembler:
             upper=tuple(map(self.affine, upper)),
             shape=tuple(map(self.affine, shape)),
             equations=tuple(self._equation(name, draft, piece, indices, enclosing) for piece in pieces),
-            origin=draft.origin,
+            origin=replace(draft.origin, binders=_binders(draft)),
             partial=partial,
             required=draft.required,
+            specialised=draft.specialised,
         )
 
     def _is_evident(self, constraint: Affine) -> bool:
@@ -196,6 +197,11 @@ class _Assembler:
             return replace(node, index=every[node.index]) if isinstance(node, Reduce) else node
 
         return [rewrite(expr, rule) for expr in expressions]
+
+
+def _binders(draft: Draft) -> tuple[frozenset[str], ...]:
+    own = zip(*(piece.indices for piece in draft.pieces), strict=True)
+    return tuple(frozenset(each.name for each in along) for along in (*zip(draft.kept), *own))
 
 
 def _index_names(draft: Draft) -> tuple[str, ...]:

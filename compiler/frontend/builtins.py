@@ -93,6 +93,7 @@ def _type_of(scope: Scope, span: Span, value: Value) -> Value:
 
 def _assert(scope: Scope, span: Span, test: Value, message: Value | None = None) -> Value:
     if not isinstance(message, Text | None):
+        scope.system.blame(message, "constant")
         raise scope.error(
             "type-mismatch", f"the message of `assert` must be a string, not {describe(message)}", span
         )

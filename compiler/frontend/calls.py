@@ -65,6 +65,7 @@ def call(scope: Scope, function: Value, arguments: Sequence[Argument], span: Spa
             return choose(scope, test, then, otherwise, span)
         case Closure():
             return _inline(scope, function, arguments, span)
+    scope.system.blame(function, "constant")
     raise scope.error("type-mismatch", f"{describe(function)} cannot be called", span)
 
 
@@ -207,6 +208,7 @@ def _constant(scope: Scope, value: Value, subject: Subject) -> Value:
     if isinstance(value, Computed | View | Choice) or (
         isinstance(value, Scalar) and build.literal(value.expr) is None
     ):
+        scope.system.blame(value, "constant")
         message = f"{subject.words} is `const`, so it must be known at compile time"
         help = "pass a literal, a `const`, or another `const` parameter"
         raise scope.error("type-mismatch", message, subject.span, help=help)

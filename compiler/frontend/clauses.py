@@ -11,6 +11,7 @@ from einc.compiler.frontend.limits import FAMILY_COST
 from einc.compiler.frontend.mentions import mentions, sole_reduction
 from einc.compiler.frontend.ranges import Pins, declare, infer, unroll_over, unrolled
 from einc.compiler.frontend.scope import Scope
+from einc.compiler.frontend.system import Stoppable
 from einc.compiler.frontend.values import List, Numeric, Tuple, Value, is_integer
 from einc.compiler.ir import build
 from einc.compiler.ir.expressions import TRUE, Expr
@@ -39,12 +40,19 @@ class Part:
         return flattened(self.binders)
 
 
-def parts_of(scope: Scope, clause: tree.Clause, family: Sequence[tree.Clause]) -> list[Part]:
-    """Indices whose range nothing in the body gives are left without one."""
-    return unrolled(scope, lambda pins: _part(scope, clause, family, pins))
+def parts_of(
+    scope: Scope, clause: tree.Clause, family: Sequence[tree.Clause], tested: frozenset[str]
+) -> list[Part]:
+    """`tested` are the names in each `until` of the recurrence.
+
+    Indices whose range nothing in the body gives are left without one.
+    """
+    return unrolled(scope, lambda pins: _part(scope, clause, family, tested, pins))
 
 
-def _part(outer: Scope, clause: tree.Clause, family: Sequence[tree.Clause], pins: Pins) -> Part:
+def _part(
+    outer: Scope, clause: tree.Clause, family: Sequence[tree.Clause], tested: frozenset[str], pins: Pins
+) -> Part:
     outer.spend(FAMILY_COST, clause.span)
     first_use = len(outer.system.uses)
     scope, binders = outer, list[Index | Pack]()
@@ -57,6 +65,8 @@ def _part(outer: Scope, clause: tree.Clause, family: Sequence[tree.Clause], pins
         else:
             binder = _position(scope, slot, family)
         binders.append(binder)
+    if tested:
+        scope = _stoppable(scope, clause, binders, tested)
     # The part of a range that is not affine filters the cells.
     exact = build.all_of(scope.around.guards[len(outer.around.guards) :])
     body = clause.body
@@ -83,6 +93,15 @@ def _part(outer: Scope, clause: tree.Clause, family: Sequence[tree.Clause], pins
     ]
     stepping = frozenset[str]().union(*map(free_indices, offsets))
     return Part(clause, tuple(binders), scope, value, build.all_of([exact, where]), until, stepping)
+
+
+def _stoppable(
+    scope: Scope, clause: tree.Clause, binders: Sequence[Index | Pack], tested: frozenset[str]
+) -> Scope:
+    ranged = [each for each, slot in zip(binders, clause.slots, strict=True) if isinstance(slot, tree.Ranged)]
+    named = [each for each in binders if each.label]
+    own = Stoppable(tuple(ranged or named), tuple(each for each in named if each.label in tested))
+    return replace(scope, around=replace(scope.around, stoppable=(*scope.around.stoppable, own)))
 
 
 def _exists_at_run_time(value: Value) -> bool:

@@ -13,9 +13,11 @@ def main_statements(module: tree.Module) -> list[tree.Statement]:
     return [each for each in module.statements if isinstance(each, tree.Let | tree.Clause | tree.Effect)]
 
 
-def declare_function(name: str, function: tree.Function) -> Declaration:
+def declare_function(name: str, function: tree.Function, called: frozenset[str]) -> Declaration:
     used = _by_name(mentions(function.body))
-    parameters = tuple(_parameter(each, used.get(each.name, [])) for each in function.parameters)
+    parameters = tuple(
+        _parameter(each, used.get(each.name, []), each.name in called) for each in function.parameters
+    )
     return Declaration(name, function.doc, parameters, function.span)
 
 
@@ -43,7 +45,7 @@ def _by_name(found: list[Mention]) -> dict[str, list[Mention]]:
     return grouped
 
 
-def _parameter(node: tree.Parameter, used: list[Mention]) -> Parameter:
+def _parameter(node: tree.Parameter, used: list[Mention], called: bool) -> Parameter:
     untyped = Parameter(
         node.name,
         node.span,
@@ -51,7 +53,7 @@ def _parameter(node: tree.Parameter, used: list[Mention]) -> Parameter:
         type_text=node.type_text,
         default=node.default_text if node.default else None,
         const=node.const,
-        called=any(mention.role == "call" for mention in used),
+        called=called,
     )
     return _typed(untyped, node.type) if node.type else untyped
 

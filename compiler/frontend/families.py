@@ -7,7 +7,8 @@ from einc.compiler.frontend.annotations import Subject, as_element, declared_len
 from einc.compiler.frontend.checks import agree
 from einc.compiler.frontend.clauses import Part
 from einc.compiler.frontend.elementwise import numeric
-from einc.compiler.frontend.indices import Index, Pack, by_name
+from einc.compiler.frontend.indices import Index, Pack, by_name, flattened
+from einc.compiler.frontend.mentions import mentions
 from einc.compiler.frontend.outlines import (
     MOST_PATIENT,
     Declared,
@@ -225,9 +226,29 @@ class Family:
             type = survey.type(field)
             pieces = tuple(self._piece(type, field, part, body, shape) for part, body in bodies)
             origin = scope.origin(self._label(field), self.clauses[0].name.span, len(self.kept))
-            draft = Draft(type.dtype, origin, scope.around, self.kept, shape, pieces)
-            scope.system.drafts[self._name(field)] = draft
+            scope.system.drafts[self._name(field)] = Draft(
+                type.dtype, origin, scope.around, self.kept, shape, pieces, specialised=self._is_specialised()
+            )
         return self._value()
+
+    def _is_specialised(self) -> bool:
+        """Whether a caller has left fewer sizes in the ranges than their text has."""
+        scope = self.scope
+        if not (scope.around.calls or scope.system.specialised):
+            return False
+        written, left = set[object](), set[object]()
+        for part in self._all_parts():
+            labels = {binder.label for binder in part.binders}
+            for slot, binder in zip(part.clause.slots, part.binders, strict=True):
+                bounds = [bound for index in flattened([binder]) for bound in index.starts + index.stops]
+                sizes = {v for bound in bounds for v, _ in scope.sizes.resolve(bound).terms if v.is_size}
+                left |= sizes
+                if binder.label and not isinstance(slot, tree.Ranged):
+                    written.add(slot)
+                else:
+                    named = {mention.name for mention in mentions(slot)} - labels
+                    written |= {name for name in named if scope.names.find(name)}
+        return len(written) > len(left)
 
     def _field_of(self, part: Part, field: Field) -> Numeric:
         for own, value in leaves(part.value):

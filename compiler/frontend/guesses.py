@@ -1,11 +1,12 @@
 """A signature for a kernel with no arguments yet: the lowest ranks that work, and integers where needed."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from einc.compiler.frontend.kernel import Kernel
 from einc.compiler.frontend.modules import Module
+from einc.compiler.frontend.parts import Parts
 from einc.compiler.frontend.system import Lack
 from einc.runtime.errors import EincError
 from einc.runtime.signature import ArrayKind, ConstantKind, Kind, Parameter, Signature, TupleKind
@@ -13,30 +14,51 @@ from einc.runtime.signature import ArrayKind, ConstantKind, Kind, Parameter, Sig
 _TRIES_FOR_EACH_PARAMETER = 8
 
 
+@dataclass(frozen=True)
+class Guess:
+    """`needs_constant` says that it fails for want of a function, a string or another such argument."""
+
+    signature: Signature
+    needs_constant: bool = False
+
+
 def default_signature(module: Module, kernel: str, float_type: Literal["f32", "f64"] = "f64") -> Signature:
+    return guess(module, kernel, float_type).signature
+
+
+def guess(
+    module: Module, kernel: str, float_type: Literal["f32", "f64"] = "f64", without: Parts = frozenset()
+) -> Guess:
     """Elaborate, and change the argument that an error points to. Failing all, what got furthest."""
     parameters = {each.name: each for each in module.declarations[kernel].parameters if each.default is None}
     first = Signature(
         kernel, tuple((name, _first(p, float_type)) for name, p in parameters.items()), float_type
     )
     if all(map(_is_settled, parameters.values())):
-        return first
-    pending, progress = [first], dict[Signature, int]()
+        return Guess(first)
+    pending, progress, needs_constant = [first], dict[Signature, int](), False
     while pending and len(progress) <= _TRIES_FOR_EACH_PARAMETER * len(parameters):
         signature = pending.pop()
         if signature in progress:
             continue
-        attempt = Kernel(module, signature)
+        attempt = Kernel(module, signature, without)
         try:
             attempt.program()
         except EincError as failure:
             progress[signature] = len(attempt.system.visited)
             if failure.code == "limit":
                 break
-            pending += _mended(signature, parameters, attempt.system.suspects)
+            suspects = attempt.system.suspects
+            lacking = (parameters[label.split(".")[0]] for label, lack in suspects if lack == "constant")
+            needs_constant |= any(parameter.dtype is None for parameter in lacking)
+            if failure.code == "shape-mismatch":
+                # An error need not point to the argument that lacks an axis, so the others come last.
+                unblamed: list[tuple[str, Lack]] = [(name, "axis") for name in parameters]
+                pending[:0] = _mended(signature, parameters, unblamed)
+            pending += _mended(signature, parameters, suspects)
         else:
-            return signature
-    return max(progress, key=progress.__getitem__)
+            return Guess(signature)
+    return Guess(max(progress, key=progress.__getitem__), needs_constant)
 
 
 def _is_settled(parameter: Parameter) -> bool:
@@ -66,7 +88,7 @@ def _mended(
 
 def _changed(kind: Kind, declared: Parameter, path: list[int], lack: Lack) -> Kind:
     match kind, lack:
-        case TupleKind(fields), _:
+        case TupleKind(fields), _ if path:
             first, *rest = path
             inner = _changed(
                 fields[first], declared.fields[first] if declared.fields else declared, rest, lack

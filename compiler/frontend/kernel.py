@@ -1,18 +1,19 @@
 """One kernel at one signature: its inputs, its body, and what it gives back."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 
 from einc.compiler.frontend.assembly import assemble
 from einc.compiler.frontend.blocks import definitions
 from einc.compiler.frontend.calls import Argument, matched, run_body, with_parameters
 from einc.compiler.frontend.checks import agree
-from einc.compiler.frontend.declarations import main_statements
 from einc.compiler.frontend.expressions import evaluate
 from einc.compiler.frontend.limits import deep_stack
 from einc.compiler.frontend.mentions import block_mentions, mentions, size_names
 from einc.compiler.frontend.modules import Item, Module, load_module, suggestion
 from einc.compiler.frontend.ordering import Order
+from einc.compiler.frontend.parts import Parts, outer_block
 from einc.compiler.frontend.recurrences import Defined
 from einc.compiler.frontend.results import Results, is_returnable
 from einc.compiler.frontend.scope import Scope
@@ -36,7 +37,7 @@ from einc.compiler.ir.equations import Input, Origin, Program
 from einc.compiler.ir.expressions import Affine, Dim, Expr, Read, Variable, integer, size
 from einc.compiler.ir.traversal import substitute, variables
 from einc.grammar import tree
-from einc.runtime.errors import Diagnostic, Span, error
+from einc.runtime.errors import Diagnostic, EincError, Span, error
 from einc.runtime.signature import (
     ArrayKind,
     ConstantKind,
@@ -49,23 +50,28 @@ from einc.runtime.signature import (
 )
 
 
-def elaborate(module: Module, signature: Signature) -> Program:
-    return Kernel(module, signature).program()
+def elaborate(module: Module, signature: Signature, without: Parts = frozenset()) -> Program:
+    """`without` are parts of the kernel to leave out, so as to look past their errors."""
+    program = Kernel(module, signature, without).program()
+    if signature.sizes:
+        # The kernel may need a size at compile time.
+        with suppress(EincError):
+            return replace(program, general=elaborate(module, replace(signature, sizes=()), without))
+    return program
 
 
 class Kernel:
-    def __init__(self, module: Module, signature: Signature) -> None:
+    def __init__(self, module: Module, signature: Signature, without: Parts) -> None:
         if signature.kernel not in module.declarations:
             help = suggestion(signature.kernel, list(module.declarations))
             raise error(Diagnostic("unknown-name", f"there is no kernel `{signature.kernel}`", help=help))
         self._signature = signature
         self._declaration = module.declarations[signature.kernel]
         item = module.namespace.export(signature.kernel)
-        home = module.namespace
-        assert home.syntax
-        self._function, self._statements = None, tuple(main_statements(home.syntax))
+        home, block = module.namespace, outer_block(module, signature.kernel, without)
+        self._function, self._statements = None, block.statements
         if isinstance(item, Item) and isinstance(item.node, tree.Function):
-            self._function, self._statements, home = item.node, item.node.body.statements, item.home
+            self._function, home = replace(item.node, body=block) if without else item.node, item.home
         reserved = {each.name.name for each in self._statements if isinstance(each, tree.Clause)}
         self.system = System(self._declaration.span, reserved, dict(signature.sizes))
         self._scope = Scope(self.system, evaluate, home, Names({}), Type(signature.float_type))
@@ -101,6 +107,7 @@ class Kernel:
             case ConstantKind(value):
                 if isinstance(value, int) and not -(2**63) <= value < 2**63:
                     raise self._scope.error("type-mismatch", f"`{label}` does not fit in 64 bits", span)
+                self.system.specialised |= isinstance(value, int)
                 return constant(value)
             case FunctionKind(source, name):
                 item = load_module(source).namespace.export(name)

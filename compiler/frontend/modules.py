@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 import einc.stdlib
+from einc.compiler.frontend.callees import Callees, Resolver
 from einc.compiler.frontend.declarations import declare_function, declare_main, main_statements
 from einc.compiler.frontend.limits import deep_stack
 from einc.compiler.frontend.vocabulary import BUILTINS
@@ -52,6 +53,12 @@ class Namespace:
     def has_const(self, name: str) -> bool:
         found = self.find(name)
         return isinstance(found, Item) and isinstance(found.node, tree.Const)
+
+    def function(self, node: tree.Name | tree.Path) -> tuple[tree.Function, Resolver] | None:
+        found = self.find(node.name) if isinstance(node, tree.Name) else self.follow(node.parts, node.span)
+        if isinstance(found, Item) and isinstance(found.node, tree.Function):
+            return found.node, found.home.function
+        return None
 
     def follow(self, path: tuple[str, ...], span: Span) -> Target:
         first, *rest = path
@@ -166,7 +173,8 @@ class Loader:
         return Namespace(self, title, None, stem, None) if stem.is_dir() or title == "std::math" else None
 
     def add(self, source: Source, title: str) -> Namespace:
-        syntax = parse(source.text, source.path or "<source>")
+        reader = _parse_library if source.path and in_library(source.path) else parse
+        syntax = reader(source.text, source.path or "<source>")
         namespace = Namespace(self, title, syntax, None, None)
         if source.path:
             path = Path(source.path).absolute()
@@ -210,6 +218,10 @@ def in_library(file: str) -> bool:
     return Path(file).resolve().is_relative_to(LIBRARY)
 
 
+# Many programs in one process use the same library files.
+_parse_library = lru_cache(maxsize=64)(parse)
+
+
 def suggestion(name: str, known: list[str]) -> str:
     close = get_close_matches(name, known, 1)
     return f"did you mean `{close[0]}`?" if close else ""
@@ -251,11 +263,11 @@ def _check(namespace: Namespace) -> None:
 
 
 def _declarations(root: Namespace) -> dict[str, Declaration]:
-    found = {}
+    found, callees = {}, Callees()
     for name in root.exports():
         item = root.export(name)
         if isinstance(item, Item) and isinstance(item.node, tree.Function):
-            found[name] = declare_function(name, item.node)
+            found[name] = declare_function(name, item.node, callees.of(item.node, item.home.function))
     assert root.syntax
     if statements := main_statements(root.syntax):
         if "main" in found:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import networkx as nx
 
@@ -31,6 +32,12 @@ class Group:
 
     definitions: tuple[Definition, ...]
     recursive: bool
+
+    @cached_property
+    def tested(self) -> frozenset[str]:
+        """The names in the conditions of its `until`s."""
+        tests = [clause.until for each in self.definitions for clause in each.clauses if clause.until]
+        return frozenset(mention.name for test in tests for mention in mentions(test))
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,8 @@ from einc.compiler.frontend.scope import Scope
 from einc.compiler.frontend.values import WEAK_FLOAT, WEAK_INT, Computed, Numeric, Scalar, Type, View
 from einc.compiler.ir import build
 from einc.compiler.ir.expressions import Expr, Op, Select, integer
-from einc.compiler.ir.operators import NUMPY_TYPES, is_float
+from einc.compiler.ir.operators import is_float
+from einc.runtime.dtypes import NUMPY_TYPES
 from einc.runtime.errors import Span
 from einc.runtime.signature import ITEM_BYTES, DType
 

@@ -75,7 +75,7 @@ class _Pass:
             self.lets[definition] = define_one(scope, statement)
             return
         family = self.families[definition]
-        parts = parts_of(scope, statement, family.clauses)
+        parts = parts_of(scope, statement, family.clauses, self.group.tested)
         if not self.group.recursive and any(map(_is_compile_time, parts)):
             family.parts[statement] = parts
         else:

@@ -19,7 +19,9 @@ def store(scope: Scope, value: Numeric, label: str, span: Span, required: bool =
     scope.spend(FAMILY_COST if value.shape else 1, span)
     indices = tuple(system.index("", span, length) for length in value.shape)
     piece = Piece(indices, value.at(tuple(each.value for each in indices)), span)
-    kept = needed_indices(scope, [piece.body, *value.shape])
+    # A check belongs to the steps that are taken, whatever it reads.
+    steps = [time for each in scope.around.stoppable for time in flattened(each.times)] if required else []
+    kept = needed_indices(scope, [piece.body, *value.shape, *(time.value for time in steps)])
     check_rank(len(kept) + len(indices), span)
     name = system.name(label, scope.outermost)
     origin = scope.origin(label, span, len(kept))
@@ -42,12 +44,21 @@ def store(scope: Scope, value: Numeric, label: str, span: Span, required: bool =
 
 
 def needed_indices(scope: Scope, expressions: Iterable[Expr]) -> tuple[Index, ...]:
-    """The surrounding indices on which the expressions, or the conditions around them, depend."""
+    """The surrounding indices on which the expressions, or the conditions around them, depend.
+
+    Whether a step is taken is such a condition, and depends on the indices that `until` tests.
+    """
     needed = set().union(*map(free_indices, [*expressions, *scope.around.guards]))
     indices = flattened(scope.around.binders)
-    for each in reversed(indices):
-        if each.name in needed:
-            needed.update(*map(free_indices, each.starts + each.stops))
+    count = 0
+    while count < len(needed):
+        count = len(needed)
+        for each in reversed(indices):
+            if each.name in needed:
+                needed.update(*map(free_indices, each.starts + each.stops))
+        for clause in scope.around.stoppable:
+            if any(time.name in needed for time in flattened(clause.times)):
+                needed.update(each.name for each in flattened(clause.tested))
     return tuple(each for each in indices if each.name in needed)
 
 

@@ -17,8 +17,17 @@ from einc.grammar import tree
 from einc.runtime.errors import Diagnostic, Span
 from einc.runtime.signature import DType
 
-# What a value would have to be to fit: an integer, of higher rank, or a tuple of so many fields.
-Lack: TypeAlias = Literal["integer", "axis"] | int
+# What a value would have to be to fit: an integer, of higher rank, something that exists at compile time
+# only, or a tuple of so many fields.
+Lack: TypeAlias = Literal["integer", "axis", "constant"] | int
+
+
+@dataclass(frozen=True)
+class Stoppable:
+    """Of a clause that `until` may stop: the indices that may be its time, and those that are tested."""
+
+    times: tuple[Index | Pack, ...]
+    tested: tuple[Index | Pack, ...]
 
 
 @dataclass(frozen=True)
@@ -28,6 +37,7 @@ class Surroundings:
     binders: tuple[Index | Pack, ...] = ()
     guards: tuple[Expr, ...] = ()
     calls: tuple[tuple[str, Span], ...] = ()
+    stoppable: tuple[Stoppable, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -56,6 +66,7 @@ class Draft:
     shape: tuple[Affine, ...]
     pieces: tuple[Piece, ...]
     required: bool = False
+    specialised: bool = False
 
 
 @dataclass(frozen=True)
@@ -90,6 +101,8 @@ class System:
     def __init__(self, span: Span, reserved: set[str], fixed: Mapping[str, int]) -> None:
         self.span = span
         self.fixed = fixed
+        # Whether the caller has given numbers for what the source names.
+        self.specialised = bool(fixed)
         self.may_print = False
         self.inputs: dict[str, Input] = {}
         self.drafts: dict[str, Draft] = {}

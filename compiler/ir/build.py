@@ -20,6 +20,7 @@ from einc.compiler.ir.expressions import (
     Select,
     integer,
 )
+from einc.runtime.dtypes import NUMPY_TYPES
 from einc.runtime.errors import Diagnostic
 from einc.runtime.signature import DType
 
@@ -118,5 +119,5 @@ def identity(reducer: Reducer, dtype: DType) -> Expr:
     lowest = reducer in ("max", "argmax")
     if operators.is_float(dtype):
         return const(-math.inf if lowest else math.inf, dtype)
-    limits = np.iinfo(operators.NUMPY_TYPES[dtype])
+    limits = np.iinfo(NUMPY_TYPES[dtype])
     return const(limits.min if lowest else limits.max, dtype)

@@ -15,13 +15,15 @@ class Origin:
 
     `name` is the user's, or empty for a value that has none. `calls` holds the function and call site of
     each inlined call around it, outermost first. The first `enclosing` axes belong to the definitions and
-    reductions around it, and the user does not see them.
+    reductions around it, and the user does not see them. `binders` identifies, for each axis, the indices of
+    the source that run along it, so an enclosing axis shares one with the axis that it belongs to.
     """
 
     name: str
     span: Span
     calls: tuple[tuple[str, Span], ...] = ()
     enclosing: int = 0
+    binders: tuple[frozenset[str], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,8 @@ class Family:
     Every cell lies in `lower <= position < upper`; the array as users see it is `0 <= position < shape`.
     All three are made of sizes only, and `shape` is never negative. A `partial` family is defined only
     where its surroundings run and is never read elsewhere, so it has no holes to fill. A `required` family
-    is computed though nothing reads it, for the checks in it.
+    is computed though nothing reads it, for the checks in it. A `specialised` one has ranges in which a
+    caller has put numbers, or one size, for several sizes.
     """
 
     name: str
@@ -94,6 +97,7 @@ class Family:
     required: bool = False
     settling: Settling | None = None
     sampling: Sampling | None = None
+    specialised: bool = False
 
 
 @dataclass(frozen=True)
@@ -103,7 +107,8 @@ class Program:
     Inputs and families share one set of names. A size is an i64 input or family of rank 0. Each of
     `checks` is made of sizes and `Dim`s only, and runs, in this order, as soon as those are known and
     before anything else. `outputs` names the families and inputs that `result` and `prints` refer to by
-    number. `batch` holds the sizes named by `#[batch]`.
+    number. `batch` holds the sizes named by `#[batch]`. Until analysis, a program with fixed sizes has the
+    same kernel without them as `general`.
     """
 
     name: str
@@ -116,6 +121,7 @@ class Program:
     prints: tuple[tuple[Structure, ...], ...] = ()
     batch: tuple["Batch", ...] = ()
     warnings: tuple[Diagnostic, ...] = ()
+    general: "Program | None" = None
 
     @cached_property
     def arrays(self) -> Mapping[str, Input | Family]:

@@ -16,9 +16,10 @@ from numpy.typing import ArrayLike, NDArray
 from einc.compiler.ir import build
 from einc.compiler.ir.equations import Equation, Family, Program
 from einc.compiler.ir.expressions import Affine, Check, Const, Dim, Expr, Op, Read, Reduce, Select
-from einc.compiler.ir.operators import NUMPY_TYPES, apply, convert, is_float
+from einc.compiler.ir.operators import apply, convert, is_float
 from einc.compiler.ir.traversal import free_indices, reads, variables
 from einc.compiler.ir.verifier import CompilerBugError
+from einc.runtime.dtypes import NUMPY_TYPES
 from einc.runtime.errors import Diagnostic, error
 from einc.runtime.signature import Structure
 
@@ -171,7 +172,7 @@ class Evaluator:
             case Affine():
                 return np.int64((self._integer(expr, scope) + 2**63) % 2**64 - 2**63)
             case Const():
-                return NUMPY_TYPES[expr.dtype](expr.value)
+                return NUMPY_TYPES[expr.dtype].type(expr.value)
             case Dim():
                 return np.int64(self._inputs[expr.input].shape[expr.axis])
         known = scope.home_of(expr).known

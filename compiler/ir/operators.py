@@ -7,18 +7,8 @@ from typing import Any, Literal
 
 import numpy as np
 
+from einc.runtime.dtypes import NUMPY_TYPES
 from einc.runtime.signature import DType
-
-NUMPY_TYPES: dict[DType, type[Any]] = {
-    "f32": np.float32,
-    "f64": np.float64,
-    "i8": np.int8,
-    "u8": np.uint8,
-    "i16": np.int16,
-    "i32": np.int32,
-    "i64": np.int64,
-    "bool": np.bool_,
-}
 
 
 @dataclass(frozen=True)
@@ -43,7 +33,8 @@ def _quotient(a: Any, b: Any) -> Any:
 def _power(a: Any, b: Any) -> Any:
     if isinstance(a, np.integer):
         return np.uint64(pow(int(a), max(int(b), 0), 2**64)).astype(type(a))
-    return np.power(a, b)
+    # NumPy takes a square root here, which differs from C's `pow` at -0.0 and -inf.
+    return np.abs(a) ** b if b == 0.5 and a in (0, -np.inf) else np.power(a, b)
 
 
 def _shift_left(a: Any, b: Any) -> Any:
@@ -117,7 +108,7 @@ OPERATORS: dict[str, Operator] = {
 
 def convert(value: Any, dtype: DType) -> Any:
     """`cast`: integers wrap; a float truncates and saturates, and NaN gives 0; bool is `!= 0`."""
-    target = NUMPY_TYPES[dtype]
+    target = NUMPY_TYPES[dtype].type
     with np.errstate(all="ignore"):
         if is_float(dtype) or dtype == "bool":
             return target(value)

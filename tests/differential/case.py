@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 
 import numpy as np
 
-from einc.compiler.ir.operators import NUMPY_TYPES
+from einc.runtime.dtypes import NUMPY_TYPES
 from einc.runtime.signature import ArrayKind, Signature
 
 KERNEL = "kernel"
@@ -36,11 +36,15 @@ class Parameter:
 
 @dataclass(frozen=True)
 class Run:
-    """A `rough` run has NaN and infinities among its floats, and keys that point outside their arrays."""
+    """A `rough` run has NaN and infinities among its floats, and keys that point outside their arrays.
+
+    A `large` one crosses the borders of tiles. It is too much for the evaluator, so plain loops vouch for it.
+    """
 
     sizes: dict[str, int]
     seed: int
     rough: bool = False
+    large: bool = False
 
 
 @dataclass(frozen=True)

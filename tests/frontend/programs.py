@@ -9,8 +9,8 @@ import pytest
 from einc.compiler.analysis import analyse
 from einc.compiler.frontend import elaborate, load_module
 from einc.compiler.ir.evaluator import evaluate
-from einc.compiler.ir.operators import NUMPY_TYPES
 from einc.compiler.ir.verifier import verify
+from einc.runtime.dtypes import NUMPY_TYPES
 from einc.runtime.errors import EincError
 from einc.runtime.signature import ArrayKind, ConstantKind, ListKind, Signature, Source, TupleKind
 

@@ -8,7 +8,8 @@ from llvmlite import ir
 from einc.compiler.cpu.objects import object_code
 from einc.compiler.cpu.operations import Operations, constant, enter_float_mode, leave_float_mode, llvm_type
 from einc.compiler.cpu.processor import host
-from einc.compiler.ir.operators import NUMPY_TYPES, OPERATORS
+from einc.compiler.ir.operators import OPERATORS
+from einc.runtime.dtypes import NUMPY_TYPES
 from einc.runtime.loading import load
 
 POINTER = ir.PointerType()

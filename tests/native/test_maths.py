@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from einc.compiler.cpu.processor import host, narrowed
-from einc.compiler.ir.operators import NUMPY_TYPES
+from einc.runtime.dtypes import NUMPY_TYPES
 
 from .harness import Loops
 
@@ -129,7 +129,7 @@ def test_special_values(dtype, exact, processor):
     loops = Loops(processor, exact)
     symbols = {name: loops.add_operator(name, dtype, 4) for name in expected}
     # `min` and `max` may give a NaN with every bit set.
-    nans = np.append(np.frombuffer(b"\xff" * 8, NUMPY_TYPES[dtype]), NUMPY_TYPES[dtype](nan))
+    nans = np.append(np.frombuffer(b"\xff" * 8, NUMPY_TYPES[dtype]), NUMPY_TYPES[dtype].type(nan))
     for name, pairs in expected.items():
         x, y = np.array(pairs, NUMPY_TYPES[dtype]).T
         assert list(map(str, loops(symbols[name], x))) == list(map(str, y)), name

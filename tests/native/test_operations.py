@@ -8,7 +8,8 @@ import pytest
 
 from einc.compiler.cpu.operations import constant, splat
 from einc.compiler.cpu.processor import host, narrowed
-from einc.compiler.ir.operators import NUMPY_TYPES, OPERATORS, apply, convert, is_float
+from einc.compiler.ir.operators import OPERATORS, apply, convert, is_float
+from einc.runtime.dtypes import NUMPY_TYPES
 
 from .harness import Loops
 
@@ -70,10 +71,6 @@ def test_operators(dtype, processor, lanes):
     symbols = [loops.add_operator(name, dtype, lanes) for name in names]
     for name, symbol in zip(names, symbols, strict=True):
         operands = cases(dtype, OPERATORS[name].arity)
-        if name == "pow":
-            # NumPy takes a square root for a scalar exponent of 0.5, which differs at -0 and -inf.
-            kept = (operands[1] != 0.5) | ((operands[0] != 0) & (operands[0] != -math.inf))
-            operands = [column[kept] for column in operands]
         result_type = "bool" if OPERATORS[name].predicate else dtype
         expected = np.array([apply(name, row, result_type) for row in zip(*operands, strict=True)])
         actual = loops(symbol, *operands)

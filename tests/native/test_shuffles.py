@@ -10,7 +10,7 @@ from einc.compiler.cpu.objects import assembly, object_code
 from einc.compiler.cpu.operations import constant, llvm_type
 from einc.compiler.cpu.processor import AVX2, AVX512, NEON, host
 from einc.compiler.cpu.shuffles import deinterleave, interleave, transpose
-from einc.compiler.ir.operators import NUMPY_TYPES
+from einc.runtime.dtypes import NUMPY_TYPES
 from einc.runtime.loading import load
 
 from .harness import POINTER
