@@ -19,6 +19,7 @@ from einc.compiler.schedule.stages import schedule
 from einc.compiler.transform.bands import narrow_to_bands
 from einc.compiler.transform.hoist import hoist
 from einc.compiler.transform.inline import inline
+from einc.compiler.transform.interiors import split_interiors
 from einc.compiler.transform.outputs import separate_outputs
 from einc.compiler.transform.prune import prune
 from einc.compiler.transform.running import running_reductions
@@ -80,7 +81,7 @@ def _plan(program: Program, settings: Settings, kept_whole: Collection[str]) -> 
 
 def optimise(program: Program, within_recurrences: bool) -> Program:
     program = inline(program)  # first, so that the others see through copies and views
-    program = narrow_to_bands(program)
+    program = split_interiors(narrow_to_bands(program))
     program = hoist(program, within_recurrences)  # gives each reduction its own indices
     program = running_reductions(program)  # leaves reads of the last step
     program = snapshots(program)  # so it comes after

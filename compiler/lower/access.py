@@ -74,6 +74,8 @@ def stride(expr: Expr, name: str) -> int | None:
     match expr:
         case Affine():
             return expr.coefficient(name)
+        case Check(condition, value) if name not in free_indices(condition):
+            return stride(value, name)
         case Op("add" | "sub" as operator, (a, b)):
             first, second = stride(a, name), stride(b, name)
             if first is not None and second is not None:
@@ -85,7 +87,7 @@ def pattern(subscripts: tuple[Expr, ...], name: str, unit_axis: int | None) -> P
     moving = [axis for axis, position in enumerate(subscripts) if name in free_indices(position)]
     if not moving:
         return "uniform"
-    if moving == [unit_axis] and not any(isinstance(node, Check) for node in walk(*subscripts)):
+    if moving == [unit_axis]:
         patterns: dict[int | None, Pattern] = {1: "contiguous", -1: "backward"}
         return patterns.get(stride(subscripts[moving[0]], name), "scattered")
     return "scattered"

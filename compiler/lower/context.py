@@ -1,5 +1,6 @@
 """What every step of lowering knows about the program and the stage in hand."""
 
+from collections.abc import Mapping, Set
 from dataclasses import dataclass
 
 from einc.compiler.analysis.facts import Facts
@@ -11,13 +12,20 @@ TYPICAL_SIZE = 128
 
 @dataclass(frozen=True)
 class Context:
-    """The stage computes `written`. Of those, `internal` ones are seen by no other, so their layout is free."""
+    """`indices` holds the loop indices of each family that the stage computes.
+
+    The `internal` families are seen by no other stage, so their layout is free.
+    """
 
     program: Program
     facts: Facts
     machine: Machine
-    written: frozenset[str]
+    indices: Mapping[str, tuple[str, ...]]
     internal: frozenset[str]
+
+    @property
+    def written(self) -> Set[str]:
+        return self.indices.keys()
 
     @property
     def equations(self) -> list[Equation]:

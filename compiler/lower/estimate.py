@@ -13,7 +13,7 @@ from typing import NamedTuple
 from einc.compiler.ir import build
 from einc.compiler.ir.expressions import Affine, Check, Expr, Op, Read, Reduce, Select, integer
 from einc.compiler.ir.intervals import Range, least, lower_bounds, of_sizes, upper_bounds
-from einc.compiler.ir.loops import Block, For, If, Linear, Machine, Scan, Statement, Store
+from einc.compiler.ir.loops import Block, For, If, Linear, Machine, Scan, Statement, Store, statements
 from einc.compiler.ir.operators import OPERATORS
 from einc.compiler.ir.traversal import children, free_indices
 from einc.compiler.lower.access import Pattern, UnitAxis, is_unrolled, pattern, reduction_lanes
@@ -25,11 +25,12 @@ _LOOP = 4
 _HOISTED = 0.1
 # Instructions that could have run while one step waits for the one before it.
 _STEP_LATENCY = 14
+_STATE_IN_MEMORY = 30
 _ACROSS_LANES = 30
 _TRANSPOSED_VECTOR = 10
 _GATHERED_LANE = 8
 # A vector in a row far from the last one is a cache line that nothing has fetched ahead.
-_FAR_ROW = 14
+_FAR_ROW = 7
 # Packed operands seldom fit in the first-level cache.
 _STREAMED = 3
 
@@ -145,6 +146,8 @@ class Estimator:
             if loop.lanes > 1:
                 inner = replace(inner, lane=loop.index, lanes=loop.lanes)
             body = inner.block(loop.body).at_least(_STEP_LATENCY * loop.in_order)
+            if loop.in_order and any(isinstance(s, For) and s.lanes > 1 for s in statements(loop.body)):
+                body += Work.of(_STATE_IN_MEMORY)
             return (body + Work.of(overhead / 4)).times(1 / together)
 
         each = share(copies)

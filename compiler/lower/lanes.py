@@ -8,7 +8,7 @@ from einc.compiler.ir.intervals import Range
 from einc.compiler.ir.loops import For, Store
 from einc.compiler.ir.plan import Compute
 from einc.compiler.ir.traversal import free_indices, reads, walk
-from einc.compiler.lower.access import is_unrolled, lanes_for, reads_in_reductions
+from einc.compiler.lower.access import UNROLLED, is_unrolled, lanes_for, literal_count, reads_in_reductions
 from einc.compiler.lower.bounds import Known, hull
 from einc.compiler.lower.context import Context, typical
 from einc.compiler.lower.estimate import Estimator
@@ -56,11 +56,20 @@ def choose_tile(
     lanes = lanes_for(context.machine, *(compute.body for compute in computes))
     candidates = [Tile()]
     if lanes > 1:
-        candidates += [Tile(axis, lanes, _copies(context, computes)) for axis in reversed(axes)]
+        long = [
+            axis for axis in reversed(axes) if not (ordered and _fits_in_scalars(context, computes, axis))
+        ]
+        candidates += [Tile(axis, lanes, _copies(context, computes)) for axis in long]
     tiles = [with_rows(tile, computes, axes, tile.lane) for tile in candidates]
     return min(
         (replace(t, work=_work(context, computes, axes, ordered, t)) for t in tiles), key=lambda t: t.work
     )
+
+
+def _fits_in_scalars(context: Context, computes: Sequence[Compute], axis: str) -> bool:
+    """A state of a few literal cells is quicker in a register each than in part of a vector in memory."""
+    span = hull(context, computes, axis, Known())
+    return (literal_count(span.start, span.stop) or UNROLLED) <= _JAM
 
 
 def with_rows(tile: Tile, computes: Sequence[Compute], axes: Sequence[str], lane: str | None) -> Tile:
@@ -121,20 +130,13 @@ def _copies(context: Context, computes: Sequence[Compute]) -> int:
 def _work(
     context: Context, computes: Sequence[Compute], axes: Sequence[str], ordered: Collection[str], tile: Tile
 ) -> float:
-    times = {c.family: [axis for axis, name in enumerate(c.indices) if name in ordered] for c in computes}
-
     def unit_axis(array: str) -> int | None:
         # A family that only this stage sees loses its time axes to rings.
         if array not in context.internal:
             return context.last_axis(array)
-        return max(set(range(len(context.program.families[array].indices))) - _time_axes(array), default=None)
-
-    def _time_axes(array: str) -> set[int]:
-        cells = [r.subscripts for c in computes for r, _ in reads_in_reductions(c.body) if r.array == array]
-        moving = {
-            n for subscripts in cells for n, at in enumerate(subscripts) if _affine_indices(at) & set(ordered)
-        }
-        return moving | set(times.get(array, ()))
+        return max(
+            (axis for axis, name in enumerate(context.indices[array]) if name not in ordered), default=None
+        )
 
     def packed(read: Read, lane: str) -> bool:
         reused = not set().union(*map(_affine_indices, read.subscripts)).issuperset((*axes, *ordered))

@@ -83,8 +83,8 @@ def lower(program: Program, facts: Facts, stages: Stages, machine: Machine, over
         if isinstance(step, Check):
             body.append(Evaluate(step))
             continue
-        written = frozenset(compute.family for compute in computes(step))
-        if not claimed and not written.isdisjoint(program.outputs):
+        written = {compute.family: compute.indices for compute in computes(step)}
+        if not claimed and not written.keys().isdisjoint(program.outputs):
             body.append(ClaimOutputs())
             claimed = True
         body += [
@@ -94,7 +94,7 @@ def lower(program: Program, facts: Facts, stages: Stages, machine: Machine, over
             assert isinstance(step, Compute)
             body.append(Store(step.family, (), step.body))
         else:
-            context = Context(program, facts, machine, written, written.difference(shared))
+            context = Context(program, facts, machine, written, frozenset(written.keys() - shared))
             lowered.append(_stage(context, step, f"stage{len(lowered)}", overrides))
             body += _statements(program, lowered[-1], shared)
         body += [Release(buffer) for buffer in heap if users[buffer.name][-1] == number]

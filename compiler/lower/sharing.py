@@ -12,6 +12,7 @@ from einc.compiler.ir.loops import THREADS, Store
 # In the estimate's instructions: waking a thread, and one more hand-off to a thread that is awake.
 _WAKING = 600_000.0
 _HAND_OFF = 12_000.0
+_CALL = 200.0
 # Spare tasks let the threads even out; tiles that share operands are better left large.
 _TASKS_FOR_A_THREAD = 4
 
@@ -77,6 +78,7 @@ def workers_and_time(
         workers = build.op("min", workers, build.op("floor", build.op("div", work, overhead)))
     workers = build.op("max", workers, one)
     paid = build.select(build.op("lt", one, workers), build.op("mul", overhead, build.const(0.5, "f64")), one)
+    paid = build.op("add", paid, build.op("mul", hand_offs, build.const(_CALL, "f64")))
     return build.cast(workers, "i64"), build.op("add", build.op("div", work, workers), paid)
 
 

@@ -12,6 +12,7 @@ from einc.compiler.lower.constants import write_constants_once
 from einc.compiler.lower.context import TYPICAL_SIZE, Context
 from einc.compiler.lower.estimate import Estimator, Work
 from einc.compiler.lower.nests import NestBuilder, Strategy
+from einc.compiler.lower.ordering import oldest_first
 from einc.compiler.lower.packing import pack_operands
 from einc.compiler.lower.partition import partition
 from einc.compiler.lower.pipelining import pipelined
@@ -32,7 +33,7 @@ _MOST_HAND_OFFS = 6
 _WORTH_COMPILING = 0.8
 # With lanes round everything the state is that many times larger, and less of it is cached.
 _WIDE_STATE = 1.1
-_MANY, _FEW = 1024, 4
+_HUGE, _MANY, _FEW = 10**5, 1024, 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,7 +93,7 @@ def _strategies(context: Context, step: Step) -> Iterator[Strategy]:
 
 def _variant(context: Context, step: Step, strategy: Strategy, name: str) -> Variant | None:
     builder = NestBuilder(context, strategy, name)
-    block = speculate(context, builder.stage(step))
+    block = speculate(context, oldest_first(context, builder.stage(step)))
     if strategy.threads_in_a_step and not 0 < len(builder.sharings) <= _MOST_HAND_OFFS:
         return None
     wavefront = by_antidiagonals(context, block) if strategy.antidiagonals else None
@@ -170,7 +171,10 @@ def worth_compiling(context: Context, step: Step, candidates: list[Variant]) -> 
         share = 1 if all(variant.strategy.lanes for variant in kept) else _WORTH_COMPILING
         if len(kept) < _MOST_VARIANTS and best.work.at(sizes) < share * so_far:
             kept.append(best)
-    return kept + threaded
+    # Steps of a few literal cells are never worth sharing.
+    return kept + [
+        v for v in threaded if v.work.at(lambda _: _HUGE) > _HUGE / 10 * v.hand_offs.at(lambda _: _HUGE)
+    ]
 
 
 def _scenarios(context: Context, step: Step) -> Iterator[Callable[[str], float]]:
