@@ -9,13 +9,13 @@ from einc.compiler.ir import build
 from einc.compiler.ir.equations import Family, Program
 from einc.compiler.ir.evaluator import Evaluator
 from einc.compiler.ir.expressions import Affine, Dim, Expr, Variable, integer, size
-from einc.compiler.ir.intervals import Range, ends, greatest, lower_bounds, of_sizes, operands_of
+from einc.compiler.ir.intervals import Range, ends, lower_bounds, of_sizes, operands_of
 from einc.compiler.ir.loops import THREADS, Buffer, For, statements
 from einc.compiler.ir.plan import Compute, Independent, Step, Time, computes
 from einc.compiler.ir.printer import show
 from einc.compiler.ir.traversal import free_indices, reads, substitute, walk
 from einc.compiler.lower.access import reads_in_reductions
-from einc.compiler.lower.bounds import latest
+from einc.compiler.lower.bounds import extreme
 from einc.compiler.lower.routine import Lowered, LoweredStage
 from einc.compiler.lower.storage import Kept
 from einc.compiler.lower.variants import Variant
@@ -127,11 +127,7 @@ class _Explainer:
 
     def _window(self, reaches: Sequence[Expr]) -> int | str:
         terms = [term for reach in reaches for term in operands_of("max", reach)]
-        terms = [term for term in terms if term != integer(0)] or [integer(0)]
-        affine = [term for term in terms if isinstance(term, Affine)]
-        reach = greatest(
-            [*([latest(self.facts, affine, ())] if affine else []), *(t for t in terms if t not in affine)]
-        )
+        reach = extreme(self.facts, "max", [term for term in terms if term != integer(0)] or [integer(0)])
         known = build.literal(reach)
         return self._text(reach) if known is None else int(known)
 
@@ -216,7 +212,7 @@ class _Explainer:
             isinstance(s, For) and (s.lanes > 1 or s.scan) for s in statements(variant.block)
         ):
             declined.append(
-                "lanes and threads: each step needs the one before; an independent batch axis would allow them"
+                "lanes and threads: each step needs the one before; a batch axis would allow them"
             )
         return StageReport(tuple(dict.fromkeys(filter(None, names))), schedule, tuple(declined))
 

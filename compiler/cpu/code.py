@@ -160,7 +160,7 @@ class Code:
         return self.branch(self.operations.any_lane(mask), masked, lambda: skipped)
 
     def fail_where(self, failing: ir.Value, fault: Diagnostic, quoted: Callable[[], Values]) -> None:
-        """Ends the function with a fault. The first thread to fail has the say, and its first failing lane."""
+        """Ends the function with a fault. That of the first thread to fail, in its first such lane."""
         builder = self.builder
         with builder.if_then(self.any_active(failing), likely=False), self.scope():
             if lanes_of(failing) > 1:

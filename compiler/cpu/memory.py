@@ -98,7 +98,7 @@ class Memory:
         return moved
 
     def _straddled(self, buffer: Buffer, subscripts: tuple[Expr, ...]) -> ir.Value | None:
-        """A load across two vectors of a local buffer, as a shuffle of them, which lets both stay in registers."""
+        """A load across two vectors of a local buffer, as a shuffle, so both can stay in registers."""
         first = build.literal(self._cells(buffer, subscripts, 0)) if buffer.padded else None
         if first is None or buffer.home != "stack" or first % buffer.lanes == 0:
             return None
@@ -180,7 +180,8 @@ class Memory:
             self.address(name, subscripts, 0),
             stored_type(self.buffer(name).dtype, self.code.lanes.width),
         )
-        for vector in range(vectors):
+        # Arrays need not start on a cache line, so the last vector may end on a further one.
+        for vector in range(vectors + 1):
             prefetch(self.code.builder, offset(self.code.builder, first, I64(vector), cells))
 
     def advance(self, name: str) -> None:

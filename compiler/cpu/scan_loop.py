@@ -1,4 +1,4 @@
-"""The vector part of a time loop that has a `Scan`. It takes the state from the scalar loop, and gives it back."""
+"""The vector part of a time loop that has a `Scan`. It borrows the state from the scalar loop."""
 
 from collections.abc import Callable, Mapping
 

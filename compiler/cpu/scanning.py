@@ -47,7 +47,7 @@ class Scanner:
         self.distances = [1 << bit for bit in range(self.width.bit_length() - 1)]
 
     def gains(self, steady: bool) -> Gains:
-        """`steady` gains are the same at every step. Their rounding would add up, so they are multiplied in f64."""
+        """`steady` gains never change. Their rounding would add up, so they are multiplied in f64."""
         operations = self.code.operations
         dtype: DType = "f64" if steady and is_float(self.dtype) else self.dtype
         own = [[gain and self.code.wide(self.value(gain)) for gain in row] for row in self.part.gains]
@@ -97,7 +97,7 @@ class Scanner:
         return reduce(self.code.builder.and_, tests, constant(True, "bool", self.width))
 
     def states(self, gains: Gains, incoming: Values) -> tuple[Values, ir.Value]:
-        """The state after each lane's step, from the state before the first, and the lanes where it is good."""
+        """The state after each lane's step, and the lanes where it is good."""
         code, dtype = self.code, self.dtype
         terms: _Matrix = [[term and code.wide(self.value(term))] for term in self.part.terms]
         if self.part.operator != "add":

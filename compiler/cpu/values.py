@@ -41,7 +41,7 @@ class Emitter:
         return [self.value(expr) for expr in exprs]
 
     def prepare(self, exprs: Sequence[Expr]) -> None:
-        """Emit the loops and branches of several expressions together, and leave the rest for when it is used."""
+        """Emit the loops and branches of several expressions together. The rest is made when it is used."""
         for group in self._control_groups(exprs):
             if nodes := [node for node in group if node not in self.code.made]:
                 self.code.made.update(zip(nodes, self._control(nodes), strict=True))
@@ -149,7 +149,7 @@ class Emitter:
         return any(isinstance(factor, Read) and factor.array in self.stored for factor in children(product))
 
     def _control_groups(self, exprs: Sequence[Expr]) -> list[list[_Control]]:
-        """The loops and branches that evaluating `exprs` is sure to reach, those that can be shared together."""
+        """The loops and branches that `exprs` are sure to reach, grouped where they can be shared."""
         depths: dict[Expr, int] = {}
         groups: dict[tuple[object, ...], list[_Control]] = defaultdict(list)
 

@@ -39,7 +39,8 @@ def _lines(block: Block) -> Iterator[str]:
                 cell = f"{array}[{', '.join(map(show, subscripts))}]" if subscripts else array
                 text = show(value)
                 is_long_bookkeeping = array.startswith("#") and len(text) > _LONGEST_BOOKKEEPING
-                yield from f"{cell} = {'(chosen from the sizes)' if is_long_bookkeeping else text}".splitlines()
+                text = "(chosen from the sizes)" if is_long_bookkeeping else text
+                yield from f"{cell} = {text}".splitlines()
             case Evaluate(value):
                 yield from show(value).splitlines()
             case If(domain, body):

@@ -106,7 +106,7 @@ class Settled:
 
 @dataclass(frozen=True, eq=False)
 class Linear:
-    """`following = gains * state + terms`, where None is zero; or the `max` or `min` of one cell and one term."""
+    """`following = gains * state + terms`, where None is zero; or the `max` or `min` of a cell and a term."""
 
     operator: str
     state: tuple[Read, ...]

@@ -1,4 +1,4 @@
-"""Work in a time loop that does not feed the state, or does not need it, and can be done for many steps at once."""
+"""Work in a time loop that does not feed the state, or does not need it, done for many steps at once."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from einc.compiler.analysis.facts import Facts
 from einc.compiler.ir.expressions import Affine, Expr, index
-from einc.compiler.ir.intervals import Range, ends, greatest, least
+from einc.compiler.ir.intervals import Range, ends, greatest, least, operands_of
 from einc.compiler.ir.plan import Compute
 from einc.compiler.ir.traversal import free_indices
 from einc.compiler.lower.context import Context
@@ -66,6 +66,14 @@ def latest(facts: Facts, values: Iterable[Affine], domain: tuple[Affine, ...]) -
 
 def earliest(facts: Facts, values: Iterable[Affine], domain: tuple[Affine, ...]) -> Expr:
     return least(-value for value in _undominated(facts, (-value for value in values), domain))
+
+
+def extreme(facts: Facts, name: str, values: Iterable[Expr], domain: tuple[Affine, ...] = ()) -> Expr:
+    """The `max` or `min` of any integer expressions, as short as the facts allow."""
+    flat = [part for value in values for part in operands_of(name, value)]
+    affine = [value for value in flat if isinstance(value, Affine)]
+    parts = [(latest if name == "max" else earliest)(facts, affine, domain)] if affine else []
+    return (greatest if name == "max" else least)(parts + [value for value in flat if value not in affine])
 
 
 def _undominated(facts: Facts, values: Iterable[Affine], domain: tuple[Affine, ...]) -> list[Affine]:

@@ -98,7 +98,7 @@ class Work:
 
 @dataclass(frozen=True)
 class Estimator:
-    """`lane` and `copies` describe the loops around; `far` names the arrays that are too large to be cached."""
+    """`lane` and `copies` describe the loops around; `far` names the arrays with long rows."""
 
     machine: Machine
     unit_axis: UnitAxis

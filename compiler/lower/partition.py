@@ -1,6 +1,8 @@
 """Split loops so that their main work runs without testing for the edges.
 
-    for t in -1..T: { if t == -1 { h = 0 }  if t >= 0 { h = f(h) } }      ->      h = 0; for t in 0..T: h = f(h)
+    for t in -1..T: { if t == -1 { h = 0 }  if t >= 0 { h = f(h) } }
+
+    h = 0; for t in 0..T: h = f(h)
 
 The pieces run in the order of the whole, so nothing else changes.
 """
@@ -10,11 +12,11 @@ from dataclasses import replace
 
 from einc.compiler.analysis.facts import Facts
 from einc.compiler.ir.expressions import Affine, Expr, index
-from einc.compiler.ir.intervals import ends, greatest, least, operands_of
+from einc.compiler.ir.intervals import ends, greatest, least
 from einc.compiler.ir.loops import Block, For, If, Statement, Store, statements
 from einc.compiler.ir.traversal import free_indices, walk
 from einc.compiler.lower.access import Access, accesses, literal_count
-from einc.compiler.lower.bounds import Known, earliest, latest
+from einc.compiler.lower.bounds import Known, extreme
 from einc.compiler.transform.editing import arithmetic
 
 # The edges may repeat this much of the body, plus a few small statements.
@@ -72,7 +74,9 @@ def _pieces(facts: Facts, loop: For, known: Known) -> list[For]:
 
     def piece(start: list[Expr], stop: list[Expr], failing: list[Affine]) -> Iterator[For]:
         span = replace(
-            loop, start=_extreme(facts, "max", start, known), stop=_extreme(facts, "min", stop, known)
+            loop,
+            start=extreme(facts, "max", start, known.domain),
+            stop=extreme(facts, "min", stop, known.domain),
         )
         domain = known.domain + span.range.constraints()
         if not facts.is_empty(domain) and (body := specialised(facts, loop.body, domain, frozenset(failing))):
@@ -92,15 +96,6 @@ def _pieces(facts: Facts, loop: For, known: Known) -> list[For]:
         return [loop]
     pieces = [*(_tightened(p, known) for p in before), *middle, *(_tightened(p, known) for p in after)]
     return pieces[::-1] if loop.order == "reverse" else pieces
-
-
-def _extreme(facts: Facts, name: str, values: list[Expr], known: Known) -> Expr:
-    flat = [part for value in values for part in operands_of(name, value)]
-    affine = [value for value in flat if isinstance(value, Affine)]
-    parts = [(latest if name == "max" else earliest)(facts, affine, known.domain)] if affine else []
-    return (greatest if name == "max" else least)(
-        parts + [value for value in flat if not isinstance(value, Affine)]
-    )
 
 
 def specialised(

@@ -1,4 +1,4 @@
-"""The stages of a plan as one routine: checks, the choice of each stage's variant, and memory between them."""
+"""The stages of a plan as one routine: checks, the choice of variants, and the memory between them."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence

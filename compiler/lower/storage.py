@@ -307,7 +307,7 @@ def _buffer(family: Family, folding: _Folding, uses: Sequence[Access], threaded:
         extents[-1] = in_whole_lines(build.op("add", extents[-1], integer(slack)), family.dtype)
         position[-1] = build.op("add", position[-1], integer(slack))
         if len(extents) > 2 and folds[order[0]].kind == "ring":
-            # The processor confuses a load with a store whole pages away, so steps lie an odd count of lines apart.
+            # A load waits for a store whole pages away, so steps lie an odd count of lines apart.
             extents[1:-1] = [build.op("bitor", extent, integer(1)) for extent in extents[1:-1]]
             extents[-1] = build.op("bitor", extents[-1], integer(CACHE_LINE // ITEM_BYTES[family.dtype]))
     return Buffer(

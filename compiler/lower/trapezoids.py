@@ -157,7 +157,7 @@ def _offsets(
     kept: Mapping[str, Kept],
     reach: int,
 ) -> Iterator[int]:
-    """How much further each statement of a step shrinks: more after one whose cells it meets in another row."""
+    """How far each statement of a step shrinks: further after one whose cells it meets in another row."""
 
     def touched(found: Sequence[Access]) -> tuple[set[str], set[str]]:
         aside = {

@@ -100,7 +100,11 @@ def _variant(context: Context, step: Step, strategy: Strategy, name: str) -> Var
     if wavefront:
         block, copies = wavefront.block, wavefront.buffers
         strips = block[0] if isinstance(step, Time) and len(block) == 1 else None
-        if isinstance(strips, For) and (pipeline := pipelined(strips, wavefront.columns, name)):
+        if (
+            isinstance(strips, For)
+            and strips.tile
+            and (pipeline := pipelined(strips, wavefront.columns, name))
+        ):
             block, progress, sharing = pipeline
             copies[progress.name] = progress
             builder.sharings.append(sharing)

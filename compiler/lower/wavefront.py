@@ -29,6 +29,7 @@ from einc.compiler.ir.traversal import free_indices, rewrite
 from einc.compiler.lower.access import Access, accesses, lanes_for
 from einc.compiler.lower.context import Context
 from einc.compiler.lower.partition import main_store, specialised
+from einc.compiler.lower.rows import with_one_inner_loop
 from einc.compiler.lower.storage import Kept
 
 _FURTHEST = 2
@@ -49,6 +50,9 @@ class Wavefront:
 
 
 def by_antidiagonals(context: Context, block: Block) -> Wavefront | None:
+    block = rebuild(
+        block, lambda s: [with_one_inner_loop(context.facts, s) if isinstance(s, For) and s.in_order else s]
+    )
     for rows in statements(block):
         if isinstance(rows, For) and _is_plain_time(rows):
             inner = [s for s in statements(rows.body) if isinstance(s, For)]
@@ -82,7 +86,7 @@ class _Table:
         self.buffers: dict[str, Buffer] = {}
 
     def is_regular(self) -> bool:
-        """Whether the table reads only its near neighbours, and the rest of a row needs only fixed columns."""
+        """Whether the table reads only near neighbours, and the rest of a row only fixed columns."""
         around = [s for s in statements([self.rows.body[self.place]]) if isinstance(s, If)]
         if self.lanes <= _FURTHEST or any(
             len(s.body) > 1 and self.columns in statements(s.body) for s in around
@@ -286,7 +290,7 @@ class _Table:
         return rebuild(body, rule)
 
     def _edges(self) -> tuple[list[Store], list[Store]]:
-        """Loads of the rows above the strip, and stores of its last rows. The edge is wider than any step needs."""
+        """Loads of the rows above the strip, and stores of its last rows. The edge has room for any step."""
         halo, edge = [], []
         span = self._bounds(self.column, self.columns.range)
         assert span
