@@ -24,6 +24,14 @@ from einc.compiler.transform.editing import sizes_in
 from einc.runtime.signature import ITEM_BYTES
 
 _WAYS = {"step": "this step only", "in place": "in place", "ring": "ring", "full": "full history"}
+_NO_BATCH = "lanes and threads: each step needs the one before; a batch axis would allow them"
+_NO_SCAN = (
+    "a linear scan: it needs a state of at most 4 scalars, read a literal number of steps back, that the step "
+    "only scales and adds to; contiguous steps; no run-time checks; and, for floats, no `exact`"
+)
+_NO_ANTIDIAGONALS = (
+    "anti-diagonals: they need a rectangular table whose cells read at most 2 rows and 2 columns back"
+)
 
 
 def explain(
@@ -208,12 +216,7 @@ class _Explainer:
             )
         reason = "used at other sizes" if self._value(stage.chosen) is None else "slower at these sizes"
         declined = [f"{_description(other)}: {reason}" for other in stage.variants if other is not variant]
-        if isinstance(stage.step, Time) and not any(
-            isinstance(s, For) and (s.lanes > 1 or s.scan) for s in statements(variant.block)
-        ):
-            declined.append(
-                "lanes and threads: each step needs the one before; a batch axis would allow them"
-            )
+        declined += _missed(stage.step, variant)
         return StageReport(tuple(dict.fromkeys(filter(None, names))), schedule, tuple(declined))
 
 
@@ -234,6 +237,17 @@ def _with_loops(step: Step, around: tuple[Step, ...]) -> Iterator[tuple[Compute,
     else:
         for inner in step.body:
             yield from _with_loops(inner, (*around, step))
+
+
+def _missed(step: Step, variant: Variant) -> list[str]:
+    """What would put a recurrence on the lanes, when it is not."""
+    if any(isinstance(s, For) and (s.lanes > 1 or s.scan) for s in statements(variant.block)):
+        return []
+    depth = max(sum(isinstance(loop, Time) for loop in around) for _, around in _with_loops(step, ()))
+    if depth == 0:
+        return []
+    batch = [] if isinstance(step, Independent) else [_NO_BATCH]
+    return [*batch, _NO_SCAN if depth == 1 else _NO_ANTIDIAGONALS]
 
 
 def _description(variant: Variant) -> str:
