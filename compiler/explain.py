@@ -26,8 +26,8 @@ from einc.runtime.signature import ITEM_BYTES
 _WAYS = {"step": "this step only", "in place": "in place", "ring": "ring", "full": "full history"}
 _NO_BATCH = "lanes and threads: each step needs the one before; a batch axis would allow them"
 _NO_SCAN = (
-    "a linear scan: it needs a state of at most 4 scalars, read a literal number of steps back, that the step "
-    "only scales and adds to; contiguous steps; no run-time checks; and, for floats, no `exact`"
+    "a linear scan: it needs a state of at most 4 scalars, read a literal number of steps back, that the "
+    "step only scales and adds to; contiguous steps; no run-time checks; and, for floats, no `exact`"
 )
 _NO_ANTIDIAGONALS = (
     "anti-diagonals: they need a rectangular table whose cells read at most 2 rows and 2 columns back"

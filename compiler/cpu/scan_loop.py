@@ -10,19 +10,18 @@ from einc.compiler.cpu.scanning import Gains, Scanner
 from einc.compiler.cpu.values import Emitter
 from einc.compiler.ir.expressions import Affine, Expr, Read, Variable
 from einc.compiler.ir.loops import Advance, For, Linear, Scan, Store
-from einc.compiler.ir.traversal import free_indices, substitute
+from einc.compiler.ir.traversal import free_indices
 
 _Locate = Callable[[Expr, Mapping[Variable, Affine]], Expr]
 
 
 class ScanLoop:
-    """Each family that is read steps back has a vector of history, whose last lane is the latest step."""
+    """Each cell that is read steps back has a vector of history, whose last lane is the latest step."""
 
     def __init__(self, code: Code, emitter: Emitter, loop: For, scan: Scan, at: _Locate) -> None:
         self.code, self.emitter, self.loop, self.scan, self.at = code, emitter, loop, scan, at
         self.direction = -1 if loop.order == "reverse" else 1
-        self.stores = {store.array: store for store in loop.body if isinstance(store, Store)}
-        self.lagged = [name for name, lag in scan.lags.items() if lag]
+        self.lagged = [cell for cell, lag in scan.lags.items() if lag]
 
     def run(self, first: ir.Value) -> ir.Value:
         """Takes whole vectors of steps from `first` on for as long as they are good. Gives the next step."""
@@ -35,7 +34,7 @@ class ScanLoop:
             return builder.icmp_signed(">=", builder.sub(step, I64(width - 1)), limit)
 
         def vectors() -> Values:
-            history = [self._load_history(name, first) for name in self.lagged]
+            history = [self._load_history(cell, first) for cell in self.lagged]
             with self.code.scope(Lanes(width)):
                 steady = {
                     part: self._scanner(part).gains(True) for part in self.scan.parts if self._is_steady(part)
@@ -46,9 +45,7 @@ class ScanLoop:
                     lambda carried: builder.and_(carried[1], fits(carried[0])),
                     lambda carried: self._vector(carried, steady),
                 )
-            for name, vector in zip(self.lagged, history, strict=True):
-                if name in self.scan.local:
-                    self._store_history(name, vector, reached)
+            self._store_history(dict(zip(self.lagged, history, strict=True)), reached)
             return [reached]
 
         return self.code.where(fits(first), vectors, [first])[0]
@@ -64,74 +61,68 @@ class ScanLoop:
     def _on_lanes(self, expr: Expr) -> Expr:
         return self.at(expr, {Variable(self.loop.index): Affine(((LANE, self.direction),))})
 
-    def _cell(self, name: str, back: int) -> Read:
-        store, time = self.stores[name], Variable(self.loop.index)
-        moved = {time: Affine(((time, 1),), -back * self.direction)}
-        return Read(name, tuple(substitute(at, moved) for at in store.subscripts), store.value.dtype)
-
-    def _load_history(self, name: str, step: ir.Value) -> ir.Value:
+    def _load_history(self, cell: Read, step: ir.Value) -> ir.Value:
         width = self.scan.lanes
-        vector = ir.Constant(llvm_type(self.stores[name].value.dtype, width), None)
+        vector = ir.Constant(llvm_type(cell.dtype, width), None)
         with self.code.scope():
             self.code.bind(self.loop.index, step)
-            for back in range(1, self.scan.lags[name] + 1):
-                value = self.emitter.value(self.at(self._cell(name, back), {}))
+            for back in range(1, self.scan.lags[cell] + 1):
+                value = self.emitter.value(self.at(self.loop.earlier(cell, back), {}))
                 vector = self.code.builder.insert_element(vector, value, constant(width - back, "i32"))
         return vector
 
-    def _store_history(self, name: str, vector: ir.Value, step: ir.Value) -> None:
+    def _store_history(self, history: Mapping[Read, ir.Value], step: ir.Value) -> None:
+        """Replays the stores of the last steps."""
         builder, memory = self.code.builder, self.emitter.memory
-        for back in range(self.scan.lags[name], 0, -1):
+        for back in range(max(self.scan.lags.values()), 0, -1):
             with self.code.scope():
                 self.code.bind(self.loop.index, builder.sub(step, I64(back * self.direction)))
-                value = builder.extract_element(vector, constant(self.scan.lanes - back, "i32"))
-                memory.store(name, tuple(self.at(at, {}) for at in self.stores[name].subscripts), value)
-            if any(
-                isinstance(statement, Advance) and statement.array == name for statement in self.loop.body
-            ):
-                memory.advance(name)
+                for cell, vector in history.items():
+                    if cell.array in self.scan.local and back <= self.scan.lags[cell]:
+                        value = builder.extract_element(vector, constant(self.scan.lanes - back, "i32"))
+                        memory.store(cell.array, tuple(self.at(at, {}) for at in cell.subscripts), value)
+            for statement in self.loop.body:
+                if isinstance(statement, Advance):
+                    memory.advance(statement.array)
 
     def _vector(self, carried: Values, steady: Mapping[Store | Linear, Gains]) -> Values:
         code, builder, width = self.code, self.code.builder, self.scan.lanes
         history = dict(zip(self.lagged, carried[2:], strict=True))
-        values: dict[str, ir.Value] = {}
+        values: dict[Read, ir.Value] = {}
         good = constant(True, "bool", width)
+        incoming = {
+            self.loop.earlier(cell, back): shuffle(builder, vector, vector, [width - back] * width)
+            for cell, vector in history.items()
+            for back in range(1, self.scan.lags[cell] + 1)
+        }
 
-        def define(name: str, vector: ir.Value) -> None:
-            values[name] = code.made[self._on_lanes(self._cell(name, 0))] = vector
-            for back in range(1, self.scan.lags[name] + 1):
-                picks = range(width - back, 2 * width - back)
-                code.made[self._on_lanes(self._cell(name, back))] = shuffle(
-                    builder, history[name], vector, picks
-                )
-
-        def incoming(cell: Read) -> ir.Value:
-            back = next(n for n in range(1, width) if self._cell(cell.array, n) == cell)
-            return shuffle(builder, history[cell.array], history[cell.array], [width - back] * width)
+        def define(cell: Read, vector: ir.Value) -> None:
+            values[cell] = code.made[self._on_lanes(cell)] = vector
+            for back in range(1, self.scan.lags[cell] + 1):
+                earlier = shuffle(builder, history[cell], vector, range(width - back, 2 * width - back))
+                code.made[self._on_lanes(self.loop.earlier(cell, back))] = earlier
 
         def keep() -> Values:
-            for name, store in self.stores.items():
-                if name not in self.scan.local:
-                    self.emitter.memory.store(
-                        name, tuple(map(self._on_lanes, store.subscripts)), values[name]
-                    )
+            for cell, vector in values.items():
+                if cell.array not in self.scan.local:
+                    self.emitter.memory.store(cell.array, tuple(map(self._on_lanes, cell.subscripts)), vector)
             following = builder.add(carried[0], I64(width * self.direction))
-            return [following, carried[1], *(values[name] for name in self.lagged)]
+            return [following, carried[1], *(values[cell] for cell in self.lagged)]
 
         with code.scope():
             code.bind(self.loop.index, carried[0])
             for part in self.scan.parts:
                 if isinstance(part, Store):
-                    define(part.array, code.wide(self.emitter.values([self._on_lanes(part.value)])[0]))
+                    (value,) = self.emitter.values([self._on_lanes(part.value)])
+                    define(Read(part.array, part.subscripts, part.value.dtype), code.wide(value))
                     continue
                 scanner = self._scanner(part)
-                states, fine = scanner.states(
-                    steady.get(part) or scanner.gains(False), list(map(incoming, part.state))
-                )
+                gains = steady.get(part) or scanner.gains(False)
+                states, fine = scanner.states(gains, [incoming[cell] for cell in part.state])
                 good = builder.and_(good, fine)
                 for cell, vector in zip(part.following, states, strict=True):
-                    if cell == self._cell(cell.array, 0):
-                        define(cell.array, vector)
+                    if cell in self.scan.lags:
+                        define(cell, vector)
             return code.branch(
                 code.operations.all_lanes(good),
                 keep,

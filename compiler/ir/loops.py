@@ -10,7 +10,7 @@ from typing import Literal, TypeAlias
 
 from einc.compiler.ir import build
 from einc.compiler.ir.equations import Program
-from einc.compiler.ir.expressions import Affine, Expr, Read, Variable, integer
+from einc.compiler.ir.expressions import Affine, Expr, Read, Variable, index, integer
 from einc.compiler.ir.intervals import Range
 from einc.runtime.errors import Diagnostic
 from einc.runtime.signature import ITEM_BYTES, DType
@@ -119,13 +119,13 @@ class Linear:
 class Scan:
     """A way to take `lanes` steps of a time loop at once, up to the step `limit`.
 
-    `parts` give the same values as the loop's body. `lags` says how far back each family of the loop is
-    read; the `local` ones are not stored by the vectors at all.
+    `parts` give the same values as the loop's body. `lags` says how far back each cell of a step is
+    read. The `local` families are not stored by the vectors at all.
     """
 
     lanes: int
     parts: tuple[Store | Linear, ...]
-    lags: Mapping[str, int]
+    lags: Mapping[Read, int]
     local: frozenset[str]
     limit: Expr
 
@@ -159,6 +159,13 @@ class For:
     @property
     def width(self) -> int:
         return self.lanes * self.copies
+
+    def earlier(self, cell: Read, steps: int) -> Read:
+        """The same cell some steps before, for a time loop."""
+        moved = index(self.index) + (steps if self.order == "reverse" else -steps)
+        return Read(
+            cell.array, tuple(moved if at == index(self.index) else at for at in cell.subscripts), cell.dtype
+        )
 
     @property
     def in_order(self) -> bool:

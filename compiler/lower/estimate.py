@@ -157,7 +157,7 @@ class Estimator:
 
     def _scan(self, loop: For, scan: Scan) -> Work:
         inner = replace(self._inside(loop.range), lane=loop.index, lanes=scan.lanes, packed=lambda *_: True)
-        body = inner.expr(*(store.value for store in loop.body if isinstance(store, Store)))
+        body = inner.expr(*(store.value for store in statements(loop.body) if isinstance(store, Store)))
         cells = sum(len(part.state) ** 2 for part in scan.parts if isinstance(part, Linear))
         rounds = Work.of(3 * cells * scan.lanes.bit_length())
         in_order = Work.of(scan.lanes * _STEP_LATENCY)

@@ -11,7 +11,7 @@ from einc.compiler.ir import build
 from einc.compiler.ir.expressions import index, integer, size
 from einc.compiler.ir.intervals import greatest, least
 from einc.compiler.ir.loops import Block, Buffer, For, Statement, Store, rebuild, tile_of
-from einc.compiler.ir.traversal import reads
+from einc.compiler.lower.access import accesses
 from einc.compiler.lower.sharing import Cut, Sharing
 
 _SHORTEST_PART = 2**16
@@ -25,8 +25,8 @@ def share_scan(block: Block, buffers: Mapping[str, Buffer], stage: str) -> tuple
     if not isinstance(loop, For) or loop.scan is None or any(b.home != "stack" for b in buffers.values()):
         return None
     scan = loop.scan
-    stored = scan.lags.keys() - scan.local
-    read = {cell.array for part in loop.body if isinstance(part, Store) for cell in reads(part.value)}
+    stored = {cell.array for cell in scan.lags} - scan.local
+    read = {access.array for access in accesses(loop.body) if access.read}
     if not stored or not stored.isdisjoint({*read, *buffers}):
         return None
 
@@ -37,7 +37,7 @@ def share_scan(block: Block, buffers: Mapping[str, Buffer], stage: str) -> tuple
     last = least([first + length, loop.stop])
     parts = tuple(part for part in scan.parts if not isinstance(part, Store) or part.array not in stored)
     quiet = replace(
-        scan, parts=parts, lags={name: lag for name, lag in scan.lags.items() if name not in stored}
+        scan, parts=parts, lags={cell: lag for cell, lag in scan.lags.items() if cell.array not in stored}
     )
     ahead = replace(loop, body=rebuild(loop.body, local_only), scan=quiet)
     if loop.order == "reverse":

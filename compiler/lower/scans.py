@@ -20,8 +20,10 @@ from einc.compiler.ir.traversal import children, free_indices, reads, walk
 from einc.compiler.lower.access import is_unrolled, lanes_for, pattern, stride
 from einc.compiler.lower.context import Context
 from einc.compiler.lower.storage import Kept
+from einc.compiler.lower.unrolling import written_out
 
 _LARGEST_STATE = 4
+_MOST_CELLS = 64
 
 # A sum of cells of the state, each with a factor, and under None a term that is free of the state.
 _Form = dict[Read | None, Expr]
@@ -45,65 +47,58 @@ def find_scans(
 def _scan(
     context: Context, loop: For, buffers: Mapping[str, Buffer], kept: Mapping[str, Kept]
 ) -> Scan | None:
-    if is_unrolled(loop.start, loop.stop) or any(isinstance(s, For) for s in statements(loop.body)):
-        return None
-    stores = {statement.array: statement for statement in loop.body if isinstance(statement, Store)}
-    if not stores or any(
-        isinstance(node, Check) for node in walk(*(store.value for store in stores.values()))
+    if is_unrolled(loop.start, loop.stop) or any(
+        isinstance(s, For) and s.in_order for s in statements(loop.body)
     ):
         return None
-    lanes = lanes_for(context.machine, *(store.value for store in stores.values()))
-    local = frozenset(name for name in stores if name in kept and loop.index in kept[name].rows)
-    lags = _lags(loop, stores)
-    limit = _limit(loop, greatest([integer(1), *(kept[name].rows[loop.index] for name in sorted(local))]))
-    if lags is None or limit is None or not 0 < max(lags.values()) < lanes:
+    body = tuple(written_out(loop.body, {}))
+    values = {Read(s.array, s.subscripts, s.value.dtype): s.value for s in body if isinstance(s, Store)}
+    if not 0 < len(values) <= _MOST_CELLS or any(isinstance(s, For) for s in body):
         return None
-    cells = [*reads(*(s.value for s in stores.values())), *(_earlier(loop, s, 0) for s in stores.values())]
-    for cell in cells:
+    lanes, arrays = lanes_for(context.machine, *values.values()), {cell.array for cell in values}
+    local = frozenset(name for name in arrays if name in kept and loop.index in kept[name].rows)
+    written = {s.array for s in statements(body) if isinstance(s, Store)}
+    # The cell of this step, and how many steps before it, that each read of the loop's own results is.
+    sources = {
+        loop.earlier(cell, steps): (cell, steps) for cell in values for steps in range(2 * _LARGEST_STATE)
+    }
+    lags = dict.fromkeys(values, 0)
+    for read in reads(*values.values()):
+        if read in sources:
+            lags[sources[read][0]] = max(lags[sources[read][0]], sources[read][1])
+        elif read.array in written:
+            return None
+    limit = _limit(
+        loop, body, greatest([integer(1), *(kept[name].rows[loop.index] for name in sorted(local))])
+    )
+    if (
+        limit is None
+        or not 0 < max(lags.values()) < lanes
+        or any(isinstance(n, Check) for n in walk(*values.values()))
+    ):
+        return None
+    for cell in (*values, *reads(*values.values())):
         unit_axis = buffers[cell.array].unit_axis if cell.array in buffers else context.last_axis(cell.array)
-        strided = all(stride(at, loop.index) is not None for at in cell.subscripts) or cell.array in stores
+        is_lookup = any(stride(at, loop.index) is None for at in cell.subscripts)
         if (
             cell.array not in local
-            and strided
+            and not is_lookup
             and pattern(cell.subscripts, loop.index, unit_axis) == "scattered"
         ):
             return None
-    if not all(
-        _has_room(context, loop, stores[name], lag) for name, lag in lags.items() if name not in local
-    ):
+    if not all(cell.array in local or _has_room(context, loop, cell, lag) for cell, lag in lags.items()):
         return None
-    parts = list(_parts(context, loop, stores, lags))
+    parts = list(_parts(context, loop, values, sources, lags))
     if None in parts or not any(isinstance(part, Linear) for part in parts):
         return None
     return Scan(lanes, tuple(filter(None, parts)), lags, local, limit)
 
 
-def _earlier(loop: For, store: Store, steps: int) -> Read:
-    moved = index(loop.index) + (steps if loop.order == "reverse" else -steps)
-    subscripts = tuple(moved if at == index(loop.index) else at for at in store.subscripts)
-    return Read(store.array, subscripts, store.value.dtype)
-
-
-def _lags(loop: For, stores: Mapping[str, Store]) -> dict[str, int] | None:
-    """How many steps back each family of the loop is read, if all such reads are a few literal steps back."""
-    lags = dict.fromkeys(stores, 0)
-    guarded = {s.array for s in statements(loop.body) if isinstance(s, Store) and s not in loop.body}
-    for read in reads(*(store.value for store in stores.values())):
-        if read.array in guarded:
-            return None
-        if read.array in stores:
-            back = [n for n in range(2 * _LARGEST_STATE) if read == _earlier(loop, stores[read.array], n)]
-            if not back:
-                return None
-            lags[read.array] = max(lags[read.array], back[0])
-    return lags
-
-
-def _limit(loop: For, rows: Expr) -> Expr | None:
+def _limit(loop: For, body: Block, rows: Expr) -> Expr | None:
     """Where vectors must end: `rows` steps, which fill the rings, before the end or any guarded statement."""
     backward = loop.order == "reverse"
     limits = [loop.start if backward else loop.stop]
-    for statement in loop.body:
+    for statement in body:
         if isinstance(statement, If):
             begins = ends(statement.domain, loop.index)[backward]
             if not begins:
@@ -112,70 +107,73 @@ def _limit(loop: For, rows: Expr) -> Expr | None:
     return build.op("add", greatest(limits), rows) if backward else build.op("sub", least(limits), rows)
 
 
-def _has_room(context: Context, loop: For, store: Store, lag: int) -> bool:
+def _has_room(context: Context, loop: For, cell: Read, lag: int) -> bool:
     """Whether the steps before the first can be loaded, even where the source guards against reading them."""
-    family, axis = context.program.families[store.array], store.subscripts.index(index(loop.index))
+    family, axis = context.program.families[cell.array], cell.subscripts.index(index(loop.index))
     if loop.order == "reverse":
         return any(context.facts.holds(family.upper[axis] - stop - lag) for stop in upper_bounds(loop.stop))
     return any(context.facts.holds(start - lag - family.lower[axis]) for start in lower_bounds(loop.start))
 
 
 def _parts(
-    context: Context, loop: For, stores: Mapping[str, Store], lags: Mapping[str, int]
+    context: Context,
+    loop: For,
+    values: Mapping[Read, Expr],
+    sources: Mapping[Read, tuple[Read, int]],
+    lags: Mapping[Read, int],
 ) -> Iterator[Store | Linear | None]:
-    graph: nx.DiGraph[str] = nx.DiGraph()
-    graph.add_nodes_from(stores)
+    graph: nx.DiGraph[Read] = nx.DiGraph()
+    graph.add_nodes_from(values)
     graph.add_edges_from(
-        (r.array, name) for name, s in stores.items() for r in reads(s.value) if r.array in stores
+        (sources[r][0], cell) for cell, value in values.items() for r in reads(value) if r in sources
     )
     components = nx.condensation(graph)
     for node in nx.topological_sort(components):
-        members = [store for name, store in stores.items() if name in components.nodes[node]["members"]]
-        if len(members) > 1 or graph.has_edge(members[0].array, members[0].array):
-            yield _linear(context, loop, members, lags)
-            members = [store for store in members if not lags[store.array]]
-        yield from members
+        members = [cell for cell in values if cell in components.nodes[node]["members"]]
+        if len(members) > 1 or graph.has_edge(members[0], members[0]):
+            yield _linear(context, loop, {cell: values[cell] for cell in members}, lags)
+            members = [cell for cell in members if not lags[cell]]
+        yield from (Store(cell.array, cell.subscripts, values[cell]) for cell in members)
 
 
-def _linear(context: Context, loop: For, members: Sequence[Store], lags: Mapping[str, int]) -> Linear | None:
-    dtype = members[0].value.dtype
-    cells = [(store, steps) for store in members for steps in range(1, lags[store.array] + 1)]
-    state = tuple(_earlier(loop, store, steps) for store, steps in cells)
-    if len(state) > _LARGEST_STATE or dtype == "bool" or any(store.value.dtype != dtype for store in members):
+def _linear(
+    context: Context, loop: For, values: Mapping[Read, Expr], lags: Mapping[Read, int]
+) -> Linear | None:
+    """`values` holds cells that need each other, each after those of the same step that it reads."""
+    places = [(cell, steps) for cell in values for steps in range(1, lags[cell] + 1)]
+    state = tuple(loop.earlier(cell, steps) for cell, steps in places)
+    following = tuple(loop.earlier(cell, steps - 1) for cell, steps in places)
+    dtype = state[0].dtype
+    if len(state) > _LARGEST_STATE or dtype == "bool" or any(cell.dtype != dtype for cell in values):
         return None
-    one, names = build.const(1, dtype), {store.array for store in members}
-    following = tuple(_earlier(loop, store, steps - 1) for store, steps in cells)
-    match members[0].value:
-        case Op("max" | "min" as operator, operands) if (
-            len(members) == len(state) == 1 and state[0] in operands
-        ):
+    one = build.const(1, dtype)
+    match list(values.values()):
+        case [Op("max" | "min" as operator, operands)] if len(state) == 1 and state[0] in operands:
             term = operands[1 - operands.index(state[0])]
-            is_free = names.isdisjoint(read.array for read in reads(term))
-            return Linear(operator, state, following, ((one,),), (term,)) if is_free else None
+            return None if state[0] in reads(term) else Linear(operator, state, following, ((one,),), (term,))
     if is_float(dtype) and context.machine.exact:
         return None
     forms: dict[Expr, _Form | None] = {cell: {cell: one} for cell in state}
-    for store in members:
-        forms[_earlier(loop, store, 0)] = _form(store.value, forms, names)
-    rows = [forms[cell] for cell in following]
-    if None in rows:
-        return None
-    gains = tuple(tuple(row.get(cell) for cell in state) for row in rows if row is not None)
+    for cell, value in values.items():
+        forms[cell] = _form(value, forms)
+    rows = list(filter(None, (forms[cell] for cell in following)))
+    gains = tuple(tuple(row.get(cell) for cell in state) for row in rows)
     varies = any(gain and loop.index in free_indices(gain) for row in gains for gain in row)
-    if len(state) > 1 and varies and is_float(dtype):
-        return None  # no cheap test says that such a product of matrices stays small
-    return Linear("add", state, following, gains, tuple(row.get(None) for row in rows if row is not None))
+    # No cheap test says that a product of changing matrices stays small.
+    if len(rows) < len(following) or (len(state) > 1 and varies and is_float(dtype)):
+        return None
+    return Linear("add", state, following, gains, tuple(row.get(None) for row in rows))
 
 
-def _form(expr: Expr, forms: dict[Expr, _Form | None], state: set[str]) -> _Form | None:
+def _form(expr: Expr, forms: dict[Expr, _Form | None]) -> _Form | None:
     if expr not in forms:
-        parts = [_form(child, forms, state) for child in children(expr)]
-        if (isinstance(expr, Read) and expr.array in state) or None in parts:
+        parts = [_form(child, forms) for child in children(expr)]
+        if None in parts:
             forms[expr] = None
         elif all(part and part.keys() == {None} for part in parts):
             forms[expr] = {None: expr}
         else:
-            forms[expr] = _combined(expr, [part for part in parts if part is not None])
+            forms[expr] = _combined(expr, list(filter(None, parts)))
     return forms[expr]
 
 
