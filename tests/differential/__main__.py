@@ -10,6 +10,7 @@ from tests.differential.case import Case
 from tests.differential.compare import check_analysis, check_compiled
 from tests.differential.examiner import Examiner
 from tests.differential.generator import generate
+from tests.differential.reach import SCHEDULES
 from tests.differential.shrink import shrink
 
 
@@ -51,6 +52,8 @@ def main():
             options.save.mkdir(parents=True, exist_ok=True)
             (options.save / f"{name}.json").write_text(failure.case.to_json())
     examine.stop()
+    for schedule in () if options.no_compile else SCHEDULES:
+        print(f"{examine.reached[schedule]:6}  reached {schedule}")
     print(f"{passed} passed, {failed.total()} failed")
     for kind, count in failed.most_common():
         print(f"{count:6}  {kind}")

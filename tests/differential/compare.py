@@ -5,21 +5,29 @@ import traceback
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 
+from einc.compiler import pipeline
 from einc.compiler.analysis import analyse
+from einc.compiler.cpu.kernel import build_artifact
 from einc.compiler.cpu.processor import host, narrowed
 from einc.compiler.frontend import elaborate, load_module
 from einc.compiler.ir.evaluator import Evaluator
 from einc.compiler.ir.traversal import walk
 from einc.compiler.ir.verifier import verify
-from einc.compiler.pipeline import Settings, compile_kernel
+from einc.compiler.lower import variants
+from einc.compiler.pipeline import Settings
 from einc.runtime.calls import Executable
 from einc.runtime.errors import EincError
 from einc.runtime.signature import Source
 from einc.support import support
+from tests.differential.case import Build
 from tests.differential.fences import Fenced
+from tests.differential.reach import schedules
+from tests.differential.scratch import fenced_scratch, watching_scratch
 
 THREADS = (1, 2, 3)
 
@@ -58,6 +66,20 @@ class Reference:
                 yield error
 
 
+class _PlainReference:
+    """What scalar loops on one thread make of a run."""
+
+    def __init__(self, executable, inputs):
+        self.outcome = _attempt(executable.run, inputs, 1)
+
+    def errors(self):
+        """Another order of cells may meet another of the faults in the data first."""
+        if isinstance(self.outcome, EincError):
+            yield from (
+                SimpleNamespace(code=code) for code in (self.outcome.code, "assertion", "out-of-bounds")
+            )
+
+
 def _attempt(function, *arguments):
     try:
         return function(*arguments)
@@ -87,7 +109,7 @@ def _unnamed(message):
 
 
 def check_analysis(case):
-    """The reference for each run, once the analysis is seen to keep it, and the tolerance for floats."""
+    """The reference for each small run, once the analysis is seen to keep it, and the tolerance."""
     with _blaming("frontend", case):
         program = _elaborated(case, respelled=False)
         plain = _elaborated(case, respelled=True) if case.respelled else program
@@ -97,7 +119,7 @@ def check_analysis(case):
         verify(analysed)
     tolerance = _tolerance(program)
     references = []
-    for run in case.runs:
+    for run in (run for run in case.runs if not run.large):
         one = replace(case, runs=(run,))
         with _blaming("frontend", one):
             expected = Reference(plain, case.arguments(run), analysed=False)
@@ -114,24 +136,40 @@ def _elaborated(case, respelled):
 
 
 def check_compiled(case):
+    """The kinds of schedule that the case reached."""
     references, tolerance = check_analysis(case)
+    runs = [run for run in case.runs if not run.large]
+    if large := [run for run in case.runs if run.large]:
+        with _blaming("backend", case), mock.patch.object(variants, "_with_threads", return_value=None):
+            plain, _ = _compiled(case, Build(width=0, exact=True, choice=0))
+            references += [_PlainReference(plain, case.arguments(run)) for run in large]
+    reached = set()
     for build in case.builds:
-        processor = narrowed(host(), build.width)
-        settings = Settings(exact=build.exact, processor=processor, eager_threads=True, choice=build.choice)
         with _blaming("backend", replace(case, builds=(build,))):
-            artifact = compile_kernel(load_module(Source(case.source())), case.signature(), settings)
-            executable = Executable(artifact, support())
-        for run, expected in zip(case.runs, references, strict=True):
+            executable, lowered = _compiled(case, build)
+        reached.update(schedules(lowered))
+        for run, expected in zip(runs + large, references, strict=True):
             one = replace(case, runs=(run,), builds=(build,))
             with _blaming("backend", one):
                 _check_run(executable, expected, tolerance, one)
+    return reached
+
+
+def _compiled(case, build):
+    processor = narrowed(host(), build.width)
+    settings = Settings(exact=build.exact, processor=processor, eager_threads=True, choice=build.choice)
+    lowered = pipeline.plan(pipeline.analyse(_elaborated(case, respelled=False)), settings)
+    with fenced_scratch():
+        artifact = build_artifact(lowered.routine, processor, settings.machine)
+    return Executable(artifact, support()), lowered
 
 
 def _check_run(executable, expected, tolerance, case):
     results = []
     for threads in THREADS:
         inputs = [Fenced(values, at_end=threads != 2) for values in case.arguments(case.runs[0])]
-        got = _attempt(executable.run, [each.array for each in inputs], threads)
+        with watching_scratch(at_end=threads != 2):
+            got = _attempt(executable.run, [each.array for each in inputs], threads)
         if not all(each.is_untouched() for each in inputs):
             raise Disagreement("backend", "wrote to an input", f"threads: {threads}", case)
         _hold_to(expected, got, tolerance, "backend", case, f"threads: {threads}\n")

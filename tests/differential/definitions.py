@@ -67,6 +67,8 @@ class Definitions:
             self.recurrence: 12,
             self.elementwise: 4,
             self.table: 4,
+            self.linear: 4,
+            self.stencil: 4,
             self.folded: 2,
             self.vector_cell: 2,
             self.stopping: 2,
@@ -206,6 +208,75 @@ class Definitions:
             return f"max(max[{span}]({cell}), -4.0)"
         total = f"sum[{span}]({terms.input_read(member.sort, Scope((k,)))} * {cell})"
         return f"({total} / {k.axis})" if member.sort == Sort.REAL else total
+
+    def _drive(self, sort, scope):
+        """A term that reads no state and, more often than not, has no loop."""
+        return self.terms.term(sort, replace(scope, depth=self.draft.pick([0, 0, 1]), damped=True))
+
+    def linear(self):
+        """One or two states that are linear in their last steps, as a scan needs."""
+        draft, terms = self.draft, self.terms
+        time, *batch = draft.some(draft.axes, draft.pick([1, 1, 2]))
+        clock = self._clock(time, ["1", "1", "2"], {"before": 5, "first": 2, "guard": 1})
+        sort = draft.pick([Sort.REAL, Sort.REAL, Sort.INTEGER, Sort.GRID])
+        members = [
+            Array(draft.name("h"), (*batch, time), sort, tight=clock.tight, time=len(batch))
+            for _ in range(1 if sort == Sort.GRID else draft.pick([1, 1, 2]))
+        ]
+        for member in members:
+            if clock.start != "guard":
+                self._edge(member, {member.time: clock.base}, 0)
+            scope = Scope(depth=0).over_new(member.axes)
+            *rest, t = (index.name for index in scope.indices)
+            cells = []
+            for distance in draft.some(["1", clock.reach], draft.pick([1, 2])):
+                step, guards = clock.back(t, distance)
+                cells.append(terms.read(draft.pick(members), scope, dict(enumerate([*rest, step])), guards))
+            drive = self._drive(sort, scope)
+            if sort == Sort.GRID:
+                body = f"{draft.pick(['min', 'max'])}({cells[0]}, {drive})"
+            else:
+                gains = ["3", "(-1)"] if sort == Sort.INTEGER else ["0.45", "(-0.3)"]
+                if draft.chance(0.4):
+                    gains[0] += f" * {terms.input_read(sort, scope)}"
+                body = " + ".join(
+                    [*(f"{gain} * {cell}" for gain, cell in zip(gains, cells, strict=False)), drive]
+                )
+            if draft.chance(0.2):
+                body = f"if {terms.condition(scope)} {{ {self._drive(sort, scope)} }} else {{ {body} }}"
+            self._clause(member.name, scope, body, {member.time: clock.steps(t)})
+        for member in members:
+            draft.define(member)
+
+    def stencil(self):
+        """Fields that read the rows beside them: at the last steps or, of an earlier field, at this one."""
+        draft = self.draft
+        time, row = draft.some(draft.axes, 2)
+        axes = (time, row, *draft.some(draft.axes, draft.pick([0, 0, 1])))
+        sort, reach = draft.pick([Sort.REAL, Sort.REAL, Sort.INTEGER]), draft.pick([1, 1, 2])
+        reach = 1 if row in ("3", "4") else reach
+        members = [Array(draft.name("u"), axes, sort, time=0) for _ in range(draft.pick([1, 1, 2, 3]))]
+        for number, member in enumerate(members):
+            self._edge(member, {0: lambda t: f"{t} in -2..{time}"}, 0)
+            scope = Scope(depth=draft.pick([1, 1, 2]), damped=True).over_new(axes)
+            now, across = scope.indices[:2]
+            across.before, across.after = draft.pick([(reach, reach), (reach, 0), (0, reach), (1, reach)])
+            sources = [(each, -draft.pick([1, 1, 2])) for each in members] + [
+                (each, 0) for each in members[:number]
+            ]
+
+            def neighbour(at, sources=sources, now=now, across=across):
+                source, back = draft.pick(sources)
+                aside = draft.pick([-across.before, across.after, 0])
+                fixed = {0: shifted(now.name, back), 1: shifted(across.name, aside)}
+                return self.terms.read(source, at.without(now, across), fixed)
+
+            scope = scope.carrying(State(sort, neighbour))
+            one, other = self.terms.term(sort, scope), neighbour(scope)
+            body = f"0.5 * {one} - 0.4 * {other}" if sort == Sort.REAL else f"{one} - {other}"
+            self._clause(member.name, scope, body, {0: now.ranged()})
+        for member in members:
+            draft.define(member)
 
     def table(self):
         """Families that step along two axes, as an alignment does, perhaps only in a band or a triangle."""

@@ -112,7 +112,7 @@ def subscripted(name, subscripts):
 class Draft:
     def __init__(self, random):
         self.random = random
-        literal = [str(self.pick([3, 4, 4, 5, 8, 17]))] if self.chance(0.35) else []
+        literal = [str(self.pick([3, 4, 4, 5, 8, 17, 17, 36]))] if self.chance(0.35) else []
         self.axes = ["T", "B", "N", "M"][: self.pick([2, 3, 3, 4]) - len(literal)] + literal
         self.float_types = self.pick([("float",)] * 5 + [("float", "f32", "f64")])
         self.parameters = []

@@ -3,6 +3,7 @@
 import faulthandler
 import multiprocessing
 import os
+from collections import Counter
 
 from tests.differential.compare import Disagreement
 
@@ -14,19 +15,23 @@ def _serve(connection, check):
     faulthandler.enable()
     while True:
         try:
-            check(connection.recv())
+            found = check(connection.recv())
         except Disagreement as failure:
-            connection.send(failure)
+            connection.send((failure, ()))
         else:
-            connection.send(None)
+            connection.send((None, found if isinstance(found, set) else ()))
 
 
 class Examiner:
-    """Called with a case, it gives the `Disagreement` that `check` raises, or None."""
+    """Called with a case, it gives the `Disagreement` that `check` raises, or None.
+
+    `reached` counts the members of the sets that `check` has returned.
+    """
 
     def __init__(self, check, patience):
         self._check, self._patience = check, patience
         self._process, self._served = None, 0
+        self.reached = Counter()
 
     def __call__(self, case):
         if self._served % _BATCH == 0:
@@ -37,10 +42,12 @@ class Examiner:
             self.stop()
             return Disagreement("any", "hang", f"no answer in {self._patience} s", case)
         try:
-            return self._connection.recv()
+            failure, reached = self._connection.recv()
         except (EOFError, ConnectionResetError):
             self.stop()
             return Disagreement("any", "crash", f"exit status {self._process.exitcode}", case)
+        self.reached.update(reached)
+        return failure
 
     def _start(self):
         self.stop()

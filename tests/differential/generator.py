@@ -14,6 +14,8 @@ _SMALL = (2, 3, 3, 4, 5)
 _AROUND_VECTORS_AND_TILES = (7, 8, 9, 15, 16, 17, 17, 31, 32, 33, 33, 63, 64, 65)
 # Leaves of expressions that one run may evaluate: a fraction of a second.
 _WORK_LIMIT = 4000
+_BEYOND_TILES = (35, 64, 67, 97, 129, 131, 200, 257, 1030)
+_LARGE_WORK_LIMIT = 1_000_000
 
 
 @strategies.composite
@@ -43,8 +45,12 @@ def generate(random):
         respelled=draft.respelled,
         float_type="f32" if has_floats and draft.chance(0.6) else "f64",
         observed=tuple(observed),
-        runs=tuple(_run(draft, names, long_axes) for long_axes in (0, 1, 1, 2)),
-        builds=(Build(draft.pick(WIDTHS), draft.chance(0.4), draft.pick([None, 0, 1, 2])),),
+        runs=tuple(_run(draft, names, long_axes) for long_axes in (0, 1, 1, 2))
+        + tuple(_large_run(draft, names, long_axes) for long_axes in (1, 2, 2, 3)),
+        builds=tuple(
+            Build(draft.pick(WIDTHS[:3] * 2 + WIDTHS[3:]), draft.chance(0.25), draft.pick(choices))
+            for choices in ([None, 0], [1, 1, 2, 3])
+        ),
     )
 
 
@@ -61,6 +67,16 @@ def _run(draft, names, long_axes):
             break
         sizes[name] = sizes[name] // 2 + 1
     return Run(sizes, draft.random.randrange(1000), rough=draft.chance(0.12))
+
+
+def _large_run(draft, names, long_axes):
+    sizes = {name: draft.pick(_SMALL) for name in names}
+    long = draft.some([name for name in names if name != LAG], long_axes)
+    sizes |= {name: draft.pick(_BEYOND_TILES) for name in long}
+    while long and _work(draft, sizes) > _LARGE_WORK_LIMIT and max(sizes.values()) > 5:
+        name = max(sizes, key=sizes.get)
+        sizes[name] = sizes[name] // 2 + 1
+    return Run(sizes, draft.random.randrange(1000), rough=draft.chance(0.1), large=True)
 
 
 def _work(draft, sizes):

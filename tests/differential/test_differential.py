@@ -23,4 +23,7 @@ def test_the_analysis_keeps_the_meaning(case):
 
 @pytest.mark.parametrize("seed", range(2 * len(BUILDS)))
 def test_compiled_code_agrees_with_the_evaluator(seed):
-    check_compiled(replace(generate(Random(seed)), builds=(BUILDS[seed % len(BUILDS)],)))
+    case = generate(Random(seed))
+    # Large runs cost a second compilation.
+    runs = tuple(run for run in case.runs if not run.large or seed % 3 == 0)
+    check_compiled(replace(case, runs=runs, builds=(BUILDS[seed % len(BUILDS)],)))

@@ -1,0 +1,31 @@
+"""Kernels compiled for processors that this machine may not have."""
+
+import re
+
+import pytest
+
+from benchmarks.workloads import WORKLOADS
+from einc.compiler.cpu.kernel import llvm_modules
+from einc.compiler.cpu.objects import assembly
+from einc.compiler.cpu.processor import AVX2, AVX512, NEON
+from einc.compiler.pipeline import Settings, plan
+from einc.runtime.abi import ENTRY
+from tests.backend.trials import program_for
+
+MULTIPLY_ADDS = {
+    "avx512": (AVX512, r"vfn?m(add|sub)\d+ps\s.*%zmm"),
+    "avx2": (AVX2, r"vfn?m(add|sub)\d+ps\s.*%ymm"),
+    "neon": (NEON, r"fml[as]\s+v\d+\.4s"),
+}
+
+
+@pytest.mark.parametrize("target", MULTIPLY_ADDS)
+@pytest.mark.parametrize("name", ["linear_scan", "long_filter", "selective_scan", "heat"])
+def test_the_work_is_in_vector_multiply_adds(name, target):
+    workload, (processor, instruction) = WORKLOADS[name], MULTIPLY_ADDS[target]
+    settings = Settings(processor=processor)
+    lowered = plan(program_for(workload.path.read_text(), workload.inputs(*workload.small), name), settings)
+    modules, _, _ = llvm_modules(lowered.routine, processor, settings.machine)
+    text = assembly(modules, processor, [ENTRY])
+    assert re.search(instruction, text)
+    assert ("%zmm" in text) == (processor is AVX512)
