@@ -14,8 +14,8 @@ from einc.runtime.binding import bind
 from einc.runtime.calls import Executable
 from einc.runtime.errors import Diagnostic, error
 from einc.runtime.routes import NativeCall
-from einc.runtime.shortcuts import shortcut
-from einc.runtime.signature import FunctionKind, Signature
+from einc.runtime.shortcuts import ConversionKey, conversion_key, shortcut, with_dtypes
+from einc.runtime.signature import DType, FunctionKind, Signature
 from einc.units import Unit
 
 if TYPE_CHECKING:
@@ -34,6 +34,8 @@ class Kernel:
         self._options = options
         # By the keywords of a call.
         self._routes: dict[tuple[str, ...], tuple[tuple[NativeCall, Executable], ...]] = {}
+        self._conversions: dict[ConversionKey, Mapping[str, DType]] = {}
+        self._places = {each.name: Place(each.name, each.span) for each in self._declaration.parameters}
         self.__name__ = self.__qualname__ = name
         self.__doc__ = self._declaration.doc or None
 
@@ -108,17 +110,30 @@ class Kernel:
         return self._unit.artifact(signature, self._options.exact).source
 
     def _convert_and_call(self, args: tuple[object, ...], kwargs: dict[str, object]) -> Any:
-        given, adapter = bind(self._declaration, args, kwargs), _Adapter()
+        adapter = _Adapter()
+        given = adapter.without_tensors(bind(self._declaration, args, kwargs), self._places)
+        result = self._call_converted(given, tuple(kwargs), adapter)
+        if adapter.framework:
+            return wrapped(result, adapter.framework, Place(self.__name__, self._declaration.span))
+        return result
+
+    def _call_converted(
+        self, given: dict[str, object], keywords: tuple[str, ...], adapter: "_Adapter"
+    ) -> Any:
+        if dtypes := self._conversions.get(conversion_key(given)):
+            values = tuple(with_dtypes(given, dtypes, self._places))
+            for route, executable in self._routes.get(keywords, ()):
+                if (outcome := route(values)) is not None:
+                    return executable.finish(outcome)
         arguments = self._convert(given, adapter)
         threads = self._options.thread_count()
         executable = self._unit.executable(arguments.signature, self._options.exact, adapter.functions)
         if found := shortcut(given, arguments, executable.artifact.manifest.inputs):
-            earlier = self._routes.get(tuple(kwargs), ())[: _MAX_ROUTES - 1]
-            self._routes[tuple(kwargs)] = ((executable.route(*found, threads), executable), *earlier)
-        result = executable.run(arguments.inputs, threads)
-        if adapter.framework:
-            return wrapped(result, adapter.framework, Place(self.__name__, self._declaration.span))
-        return result
+            earlier = self._routes.get(keywords, ())[: _MAX_ROUTES - 1]
+            route = executable.route(found.steps, found.defaults, threads)
+            self._routes[keywords] = ((route, executable), *earlier)
+            self._conversions[conversion_key(given)] = found.dtypes
+        return executable.run(arguments.inputs, threads)
 
     def _convert(self, given: Mapping[str, object], adapter: "_Adapter") -> Arguments:
         arguments = convert(self._declaration, given, adapter.adapt)
@@ -140,6 +155,12 @@ class _Adapter:
 
     functions: list[Unit] = field(default_factory=list)
     framework: Framework | None = None
+
+    def without_tensors(self, given: Mapping[str, object], places: Mapping[str, Place]) -> dict[str, object]:
+        return {
+            name: self.adapt(value, places[name]) if framework_of(value) else value
+            for name, value in given.items()
+        }
 
     def adapt(self, value: object, place: Place) -> object:
         if isinstance(value, Kernel):

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from einc.runtime.abi import Artifact
-from einc.runtime.cache import Entry, cache_folder, key_for, read_entry, remember
+from einc.runtime.cache import Entry, cache_folder, read_entry, remember
 from einc.runtime.calls import Executable, Support
+from einc.runtime.identity import key_for
 from einc.runtime.locking import TOOLCHAIN
 
 _entries: dict[str, Entry] = {}

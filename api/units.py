@@ -16,10 +16,10 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from einc.runtime.abi import Artifact
-from einc.runtime.cache import Entry, cache_folder, key_for, read_entry, remember
+from einc.runtime.cache import Entry, cache_folder, read_entry, remember
 from einc.runtime.calls import Executable
 from einc.runtime.errors import Diagnostic, EincWarning
-from einc.runtime.identity import digest
+from einc.runtime.identity import digest, key_for
 from einc.runtime.locking import TOOLCHAIN
 from einc.runtime.signature import Declaration, FunctionKind, Kind, ListKind, Signature, Source, TupleKind
 from einc.support import support

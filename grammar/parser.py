@@ -1,10 +1,8 @@
 """From source text to a syntax tree, or to an error that says what was expected."""
 
 from collections.abc import Iterator
-from functools import cache
-from importlib.resources import files
 
-from lark import Lark, ParseTree, Token, Tree
+from lark import ParseTree, Token, Tree
 from lark.exceptions import UnexpectedToken, VisitError
 
 from einc.grammar import remedies, tree
@@ -12,6 +10,7 @@ from einc.grammar.builder import TreeBuilder
 from einc.grammar.diagnosis import END, Failure, diagnose
 from einc.grammar.postlexer import PostLexer
 from einc.grammar.source import SourceText, syntax_error
+from einc.grammar.tables import lark_parser
 from einc.runtime.errors import Diagnostic, EincError, Span, error
 
 MAX_CHARACTERS = 1_000_000
@@ -33,17 +32,10 @@ def parse(text: str, file: str) -> tree.Module:
     return module
 
 
-@cache
-def _lark() -> Lark:
-    grammar = files("einc.grammar").joinpath("ein.lark").read_text(encoding="utf-8")
-    return Lark(
-        grammar, start="module", parser="lalr", lexer="basic", postlex=PostLexer(), propagate_positions=True
-    )
-
-
 def _parse_tree(source: SourceText) -> ParseTree:
-    parser = _lark().parse_interactive(source.plain)
-    tokens: Iterator[Token] = parser.lexer_thread.lex(parser.parser_state)  # type: ignore[no-untyped-call]
+    parser = lark_parser().parse_interactive(source.plain)
+    lexed: Iterator[Token] = parser.lexer_thread.lex(parser.parser_state)  # type: ignore[no-untyped-call]
+    tokens = PostLexer().process(lexed)
     before: list[Token] = []
     end = Token(END, "", start_pos=len(source.plain), end_pos=len(source.plain))
     try:
@@ -70,7 +62,7 @@ def _runs_away(stack: list[object]) -> bool:
 
 
 def _spelling(terminal: str) -> str:
-    fixed = {each.name: each.pattern.value for each in _lark().terminals if each.pattern.type == "str"}
+    fixed = {each.name: each.pattern.value for each in lark_parser().terminals if each.pattern.type == "str"}
     return fixed.get(terminal, terminal)
 
 

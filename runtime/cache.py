@@ -14,7 +14,6 @@ from pathlib import Path
 import platformdirs
 
 from einc.runtime.abi import Artifact, Manifest
-from einc.runtime.identity import compiler_identity, digest, processor_identity
 from einc.runtime.records import decode, encode
 
 FORMAT = 1
@@ -22,7 +21,10 @@ FORMAT = 1
 
 @dataclass(frozen=True)
 class Entry:
-    """Object code; that of a kernel comes with its manifest and its readable source."""
+    """Object code; that of a kernel comes with its manifest and its readable source.
+
+    The parser's tables are kept as an entry that is all source.
+    """
 
     object_code: bytes
     manifest: Manifest | None = None
@@ -35,11 +37,6 @@ class Entry:
     def artifact(self) -> Artifact:
         assert self.manifest
         return Artifact(self.manifest, self.object_code, self.source)
-
-
-def key_for(*content: object) -> str:
-    """The key of what this compiler makes from the content, for this processor."""
-    return digest(FORMAT, compiler_identity(), processor_identity(), *content)
 
 
 def cache_folder() -> Path:

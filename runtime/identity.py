@@ -20,6 +20,11 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(ascii(parts).encode()).hexdigest()
 
 
+def key_for(*content: object) -> str:
+    """The key of what this compiler makes from the content, for this processor."""
+    return digest(compiler_identity(), processor_identity(), *content)
+
+
 @cache
 def compiler_identity() -> str:
     """A digest of the compiler's own files, which tells apart even two checkouts of one version."""

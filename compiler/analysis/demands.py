@@ -15,7 +15,7 @@ from einc.compiler.analysis.sites import Site
 from einc.compiler.analysis.survey import Survey
 from einc.compiler.ir import build, traversal
 from einc.compiler.ir.equations import Equation, Program
-from einc.compiler.ir.expressions import TRUE, Affine, Check, Expr, Variable, index, integer
+from einc.compiler.ir.expressions import TRUE, Affine, Check, Expr, Variable, index, integer, size
 from einc.runtime.errors import Diagnostic, EincError, error
 
 # With more ways to fail, or more terms such as `min` and `mod`, a condition is checked where it matters.
@@ -65,7 +65,7 @@ class Demands:
         # A branch or a piece of a clause that only some sizes have is no reason to refuse the other sizes.
         happens = [part for part in conjuncts(context) if self._uses_index(part)]
         never_passes = facts.is_empty((*(facts.terms.condition(passes) for passes, _ in ways), *happens))
-        if never_passes and not facts.is_marginal(context):
+        if never_passes and not facts.is_marginal(context) and not self._needs_size_zero(failure):
             raise self._certain(demand, failure, quoted, [witness for _, witness in ways])
         for passes, values in ways:
             if not facts.holds(facts.terms.condition(passes)):
@@ -95,6 +95,11 @@ class Demands:
     def _waiting(self, check: Check) -> int:
         sizes = (variable.name for variable in traversal.variables(check))
         return len(frozenset[str]().union(*map(self._facts.data_sources, sizes)))
+
+    def _needs_size_zero(self, failure: Formula) -> bool:
+        """Whether an earlier check passes only for an empty array, and so is the likelier cause."""
+        sizes = (size(variable.name) for variable in formulas.variables(failure) if variable.is_size)
+        return any(self._facts.holds(formulas.equal(each, integer(0))) for each in sizes)
 
     def _uses_index(self, formula: Formula) -> bool:
         terms = self._facts.terms

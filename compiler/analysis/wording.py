@@ -9,8 +9,8 @@ from einc.compiler.analysis.facts import Facts
 from einc.compiler.analysis.formulas import Formula, all_of, equal, value_at, variables
 from einc.compiler.analysis.sites import Site
 from einc.compiler.analysis.solver import Point
-from einc.compiler.ir.equations import Family, Input, Program
-from einc.compiler.ir.expressions import Affine, Variable, index, size
+from einc.compiler.ir.equations import Equation, Family, Input, Program
+from einc.compiler.ir.expressions import Affine, Op, Variable, index, size
 from einc.runtime.abi import MAX_FAULT_VALUES
 from einc.runtime.errors import Diagnostic, Span
 
@@ -137,13 +137,17 @@ def spell(value: Affine, program: Program) -> str | None:
 
 
 def _size_text(name: str, program: Program) -> str:
-    """Its name, or for a length without one `len(x)` or `shape(x)[1]`; otherwise nothing."""
+    """Its name, or for a length without one such as `len(x)` or `max(1, T)`; otherwise nothing."""
     if (own := program.arrays[name].origin.name).isidentifier():
         return own
     for given in program.inputs:
         if size(name) in given.shape:
             axis = given.shape.index(size(name))
             return f"shape({given.origin.name})[{axis}]" if axis else f"len({given.origin.name})"
+    match program.arrays[name]:
+        case Family(equations=(Equation(body=Op("max" | "min" as extreme, (Affine() as a, Affine() as b))),)):
+            first, second = spell(a, program), spell(b, program)
+            return f"{extreme}({first}, {second})" if first and second else ""
     return ""
 
 

@@ -235,7 +235,10 @@ def _new_names(scope: Scope, demand: Demand) -> list[str]:
         value = scope.names.find(name)
         if value is None:
             return not scope.home.has_const(name)
-        return not (isinstance(value, Extents) if isinstance(demand.node, tree.Rest) else is_integer(value))
+        if isinstance(demand.node, tree.Rest):
+            return not isinstance(value, Extents)
+        # Only a sum of products can be solved for a size. A call or an `if` may take any value.
+        return not is_integer(value) and _is_sum_of_products(demand.node)
 
     return list(dict.fromkeys(m.name for m in mentions(demand.node) if m.role != "call" and is_new(m.name)))
 

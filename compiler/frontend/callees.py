@@ -8,14 +8,15 @@ from einc.grammar import tree
 
 # The function that a name or a path stands for, with the same for the module of that function.
 Resolver: TypeAlias = Callable[[tree.Name | tree.Path], "tuple[tree.Function, Resolver] | None"]
+_Function: TypeAlias = tree.Function | tree.Lambda
 _Arguments: TypeAlias = Sequence[tuple[str | None, tree.Expression]]
 
 
 class Callees:
     def __init__(self) -> None:
-        self._found: dict[tree.Function, frozenset[str]] = {}
+        self._found: dict[_Function, frozenset[str]] = {}
 
-    def of(self, function: tree.Function, resolve: Resolver) -> frozenset[str]:
+    def of(self, function: _Function, resolve: Resolver) -> frozenset[str]:
         """The parameters that it calls, or passes to a function that does."""
         if function not in self._found:
             # A function that calls itself is refused later.
@@ -24,19 +25,22 @@ class Callees:
                 self._found[function] = frozenset(untyped.intersection(self._called(function, resolve)))
         return self._found[function]
 
-    def _called(self, function: tree.Function, resolve: Resolver) -> Iterator[str]:
+    def _called(self, function: _Function, resolve: Resolver) -> Iterator[str]:
         outer = {mention.span for mention in mentions(function.body)}
         parameters = {parameter.name for parameter in function.parameters}
+        local = dict(_local_functions(function.body))
         for callee, arguments in _calls(function.body):
             used = [callee]
             if isinstance(callee, tree.Path) or (
                 isinstance(callee, tree.Name) and callee.span in outer and callee.name not in parameters
             ):
                 used += self._functions_among(arguments, resolve(callee))
+            elif isinstance(callee, tree.Name) and callee.span not in outer and callee.name in local:
+                used += self._functions_among(arguments, (local[callee.name], resolve))
             yield from (name.name for each in used for name in _holders(each) if name.span in outer)
 
     def _functions_among(
-        self, arguments: _Arguments, callee: tuple[tree.Function, Resolver] | None
+        self, arguments: _Arguments, callee: tuple[_Function, Resolver] | None
     ) -> Iterator[tree.Expression]:
         if callee:
             called = self.of(*callee)
@@ -45,7 +49,16 @@ class Callees:
                     yield value
 
 
-def _calls(body: tree.Block) -> Iterator[tuple[tree.Expression, _Arguments]]:
+def _local_functions(body: tree.Expression) -> Iterator[tuple[str, _Function]]:
+    for node in tree.walk(body):
+        match node:
+            case tree.Let(pattern=tree.Name(name=name), value=tree.Lambda() as function):
+                yield name, function
+            case tree.Function():
+                yield node.name, node
+
+
+def _calls(body: tree.Expression) -> Iterator[tuple[tree.Expression, _Arguments]]:
     piped: dict[tree.Node, tree.Expression] = {}
     for node in tree.walk(body):
         if isinstance(node, tree.Pipeline):

@@ -1,7 +1,7 @@
 """One clause of a family: its indices, its body, and its `where` and `until`."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from einc.compiler.frontend.elementwise import condition
 from einc.compiler.frontend.filters import filtered
@@ -13,6 +13,7 @@ from einc.compiler.frontend.ranges import Pins, declare, infer, unroll_over, unr
 from einc.compiler.frontend.scope import Scope
 from einc.compiler.frontend.system import Stoppable
 from einc.compiler.frontend.values import List, Numeric, Tuple, Value, is_integer
+from einc.compiler.frontend.vocabulary import BUILTINS
 from einc.compiler.ir import build
 from einc.compiler.ir.expressions import TRUE, Expr
 from einc.compiler.ir.traversal import free_indices
@@ -40,18 +41,39 @@ class Part:
         return flattened(self.binders)
 
 
-def parts_of(
-    scope: Scope, clause: tree.Clause, family: Sequence[tree.Clause], tested: frozenset[str]
-) -> list[Part]:
-    """`tested` are the names in each `until` of the recurrence.
+@dataclass(frozen=True)
+class Stopping:
+    """What decides whether a step is taken: the names in each `until`, and the recurrence's `outer` indices.
 
-    Indices whose range nothing in the body gives are left without one.
+    `packs` has the number of axes of each `..rest` among those names, once that is known.
     """
-    return unrolled(scope, lambda pins: _part(scope, clause, family, tested, pins))
+
+    names: frozenset[str]
+    outer: tuple[Index, ...]
+    packs: Mapping[str, int] = field(default_factory=dict)
+
+
+def parts_of(
+    scope: Scope, clause: tree.Clause, family: Sequence[tree.Clause], stopping: Stopping
+) -> list[Part]:
+    """Indices whose range nothing in the body gives are left without one."""
+    mark = scope.system.mark()
+    parts = unrolled(scope, lambda pins: _part(scope, clause, family, stopping, pins))
+    packs = {
+        each.label: len(each.indices)
+        for part in parts
+        for each in part.binders
+        if isinstance(each, Pack) and each.indices and each.label in stopping.names
+    }
+    if not packs or stopping.packs:
+        return parts
+    # What the step defined before it first used the pack needs those axes too.
+    scope.system.rollback(mark)
+    return parts_of(scope, clause, family, replace(stopping, packs=packs))
 
 
 def _part(
-    outer: Scope, clause: tree.Clause, family: Sequence[tree.Clause], tested: frozenset[str], pins: Pins
+    outer: Scope, clause: tree.Clause, family: Sequence[tree.Clause], stopping: Stopping, pins: Pins
 ) -> Part:
     outer.spend(FAMILY_COST, clause.span)
     first_use = len(outer.system.uses)
@@ -65,8 +87,8 @@ def _part(
         else:
             binder = _position(scope, slot, family)
         binders.append(binder)
-    if tested:
-        scope = _stoppable(scope, clause, binders, tested)
+    if stopping.names:
+        scope = _stoppable(scope, clause, binders, stopping)
     # The part of a range that is not affine filters the cells.
     exact = build.all_of(scope.around.guards[len(outer.around.guards) :])
     body = clause.body
@@ -96,11 +118,15 @@ def _part(
 
 
 def _stoppable(
-    scope: Scope, clause: tree.Clause, binders: Sequence[Index | Pack], tested: frozenset[str]
+    scope: Scope, clause: tree.Clause, binders: Sequence[Index | Pack], stopping: Stopping
 ) -> Scope:
+    for each in binders:
+        if isinstance(each, Pack) and each.indices is None and each.label in stopping.packs:
+            scope.system.fill(each, [None] * stopping.packs[each.label])
     ranged = [each for each, slot in zip(binders, clause.slots, strict=True) if isinstance(slot, tree.Ranged)]
     named = [each for each in binders if each.label]
-    own = Stoppable(tuple(ranged or named), tuple(each for each in named if each.label in tested))
+    tested = [each for each in named if each.label in stopping.names]
+    own = Stoppable(tuple(ranged or named), (*stopping.outer, *tested))
     return replace(scope, around=replace(scope.around, stoppable=(*scope.around.stoppable, own)))
 
 
@@ -138,6 +164,11 @@ def _check_new_index(scope: Scope, slot: tree.Node, new: Index | Pack, earlier: 
 
 
 def _position(scope: Scope, slot: tree.Expression, family: Sequence[tree.Clause]) -> Index:
+    for mention in mentions(slot) if isinstance(slot, tree.Chain) else ():
+        if not (scope.names.find(mention.name) or scope.home.find(mention.name) or mention.name in BUILTINS):
+            message = f"`{mention.name}` is not defined here"
+            help = "a new index stands alone in its slot, as in `h[t in 1..T] = f(h[t - 1])`"
+            raise scope.error("unknown-name", message, mention.span, help=help)
     at = fixed_extent(scope, scope.evaluate(slot), "a position", slot.span)
     index = scope.system.index("", slot.span, at + 1)
     index.starts = [at]

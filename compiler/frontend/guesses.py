@@ -30,14 +30,14 @@ def guess(
     module: Module, kernel: str, float_type: Literal["f32", "f64"] = "f64", without: Parts = frozenset()
 ) -> Guess:
     """Elaborate, and change the argument that an error points to. Failing all, what got furthest."""
-    parameters = {each.name: each for each in module.declarations[kernel].parameters if each.default is None}
-    first = Signature(
-        kernel, tuple((name, _first(p, float_type)) for name, p in parameters.items()), float_type
-    )
-    if all(map(_is_settled, parameters.values())):
+    parameters = {each.name: each for each in module.declarations[kernel].parameters}
+    required = [each for each in parameters.values() if each.default is None]
+    optional = [each for each in parameters.values() if each.default == "none" and each.dtype]
+    first = Signature(kernel, tuple((each.name, _first(each, float_type)) for each in required), float_type)
+    if all(map(_is_settled, required)) and not optional:
         return Guess(first)
     pending, progress, needs_constant = [first], dict[Signature, int](), False
-    while pending and len(progress) <= _TRIES_FOR_EACH_PARAMETER * len(parameters):
+    while pending and len(progress) <= _TRIES_FOR_EACH_PARAMETER * len(required) + len(optional):
         signature = pending.pop()
         if signature in progress:
             continue
@@ -51,9 +51,11 @@ def guess(
             suspects = attempt.system.suspects
             lacking = (parameters[label.split(".")[0]] for label, lack in suspects if lack == "constant")
             needs_constant |= any(parameter.dtype is None for parameter in lacking)
-            if failure.code == "shape-mismatch":
-                # An error need not point to the argument that lacks an axis, so the others come last.
-                unblamed: list[tuple[str, Lack]] = [(name, "axis") for name in parameters]
+            # An error need not point to the argument that is absent or lacks an axis, so those come last.
+            if failure.code == "assertion" and signature == first:
+                pending += (_also_given(signature, each, parameters) for each in reversed(optional))
+            if failure.code in ("shape-mismatch", "assertion"):
+                unblamed: list[tuple[str, Lack]] = [(name, "axis") for name, _ in signature.arguments]
                 pending[:0] = _mended(signature, parameters, unblamed)
             pending += _mended(signature, parameters, suspects)
         else:
@@ -74,6 +76,11 @@ def _first(parameter: Parameter, float_type: Literal["f32", "f64"]) -> Kind:
     if parameter.const:
         return ConstantKind(True if dtype == "bool" else 1)
     return ArrayKind(dtype, parameter.rank)
+
+
+def _also_given(signature: Signature, added: Parameter, parameters: dict[str, Parameter]) -> Signature:
+    kinds = dict(signature.arguments) | {added.name: _first(added, signature.float_type)}
+    return replace(signature, arguments=tuple((name, kinds[name]) for name in parameters if name in kinds))
 
 
 def _mended(

@@ -214,5 +214,5 @@ def _unread(order: Order, defined: Defined) -> Iterator[tuple[str, Value, Span]]
     places = {name: definition.statements[0].span for name, definition in order.last.items()}
     for name in sorted(places, key=lambda name: (places[name].line, places[name].column)):
         value = defined[order.last[name]][name]
-        if (order.last[name], name) not in read and is_returnable(value):
+        if (order.last[name], name) not in read and name != "_" and is_returnable(value):
             yield name, value, places[name]

@@ -8,7 +8,7 @@ scalar may stand in for an array or a tuple, and an extent may be unknown.
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from einc.compiler.frontend.clauses import Part, parts_of
+from einc.compiler.frontend.clauses import Part, Stopping, parts_of
 from einc.compiler.frontend.families import Family, as_list
 from einc.compiler.frontend.indices import Index
 from einc.compiler.frontend.limits import MAX_NESTED_RECURRENCES
@@ -75,7 +75,7 @@ class _Pass:
             self.lets[definition] = define_one(scope, statement)
             return
         family = self.families[definition]
-        parts = parts_of(scope, statement, family.clauses, self.group.tested)
+        parts = parts_of(scope, statement, family.clauses, Stopping(self.group.tested, family.kept))
         if not self.group.recursive and any(map(_is_compile_time, parts)):
             family.parts[statement] = parts
         else:

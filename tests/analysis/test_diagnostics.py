@@ -10,7 +10,9 @@ from einc.runtime.errors import EincError, render
 from tests.analysis.sources import analysed, fault, refusal
 
 SNAPSHOTS = tomllib.loads(Path(__file__).with_name("diagnostics.toml").read_text("utf-8"))
-MANUAL = (Path(__file__).parents[2] / "docs/errors.md").read_text("utf-8")
+ROOT = Path(__file__).parents[2]
+CODE = r'(?:(?:[dD]iagnostic|\.error)\(\s*(?:[\w.\[\]]+,\s*)?|code=)"([a-z-]+)"'
+MANUAL = (ROOT / "docs/errors.md").read_text("utf-8")
 EXAMPLES = re.findall(r"^### `([a-z-]+)`\n(?:(?!^##).)*?```ein\n(.*?)```", MANUAL, re.DOTALL | re.MULTILINE)
 
 
@@ -39,3 +41,12 @@ def test_each_example_in_the_manual_gives_its_code(code, source):
 
 def test_the_manual_has_its_examples():
     assert len(EXAMPLES) == MANUAL.count("```ein")
+
+
+def test_the_manual_explains_every_code():
+    headings = [line for line in MANUAL.splitlines() if line.startswith("### ")]
+    files = [
+        path for folder in ("api", "compiler", "grammar", "runtime") for path in (ROOT / folder).rglob("*.py")
+    ]
+    used = {code for path in files for code in re.findall(CODE, path.read_text("utf-8"))}
+    assert set(re.findall("`(.*?)`", " ".join(headings))) == used

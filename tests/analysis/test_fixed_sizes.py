@@ -28,3 +28,24 @@ def test_a_batch_of_fixed_size_is_checked():
     x, sizes = np.eye(2), {"B": 2, "T": 2}
     assert failure(source.format("x[t, 0]"), x=x, sizes=sizes).code == "batch-mixing"
     assert_same(run(source.format("x[0, b]"), x=x, sizes=sizes), x[[0, 0]])
+
+
+def test_shapes_that_fit_only_when_empty_are_blamed_for_it():
+    source = """
+    pub fn f(x: [float; T, N]) {
+        h[t in 0..3, b] = x[0, b] + (if t >= 1 { h[t - 1, b] } else { 1.0 })
+        h[t in 0..3, b in 1..N - 1] = 2.0
+        h[0, N - 1]
+    }
+    """
+    assert failure(source, x=np.ones((2, 3))).code == "shape-mismatch"
+
+
+@pytest.mark.parametrize("axis", ["count(way)", 'if way == "both" { 2 } else { 1 }'])
+def test_a_size_may_be_worked_out_from_a_string(axis):
+    source = f"""
+    fn count(way) {{ if way == "both" {{ 2 }} else {{ 1 }} }}
+    pub fn f(w: [float; {axis}, H], way = "both") {{ H }}
+    """
+    assert run(source, w=np.ones((2, 3))) == 3
+    assert failure(source, w=np.ones((2, 3)), way="one").code == "shape-mismatch"

@@ -58,3 +58,11 @@ def test_an_assert_that_reads_no_index_waits_for_the_first_step():
     source = "h[0] = a; h[t in 1..3] = { assert(a < 2); h[t - 1] + 1 } until h[t] > 2"
     assert_same(run(source, a=5), {"h": [5, 5, 5]})
     assert failure(source, a=2).code == "assertion"
+
+
+def test_steps_stop_along_packs_and_along_the_indices_around_them():
+    step = "{ assert(x[t] > 0); h[t - 1%s] + x[t] }"
+    packed = f"h[0, ..b] = a[..b]; h[t in 1..9, ..b] = {step % ', ..b'} until h[t, ..b] > 2; let y = h[8]"
+    nested = f"y[b] = {{ h[0] = a[b]; h[t in 1..9] = {step % ''} until h[t] > 2; h[8] }}"
+    for source in (packed, nested):
+        assert_same(run(source, a=ARGUMENTS["start"], x=ARGUMENTS["x"]), {"y": [3.0, 3.0]})

@@ -103,7 +103,7 @@ def test_code_that_no_longer_fits_is_compiled_again(package, monkeypatch, change
     index = package / "einc-build.json"
     match change:
         case "processor":
-            monkeypatch.setattr("einc.runtime.cache.processor_identity", lambda: "another")
+            monkeypatch.setattr("einc.runtime.identity.processor_identity", lambda: "another")
         case "einc":
             monkeypatch.setattr("einc.packages.compiler_identity", lambda: "another")
         case "format":

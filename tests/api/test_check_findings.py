@@ -58,6 +58,11 @@ def test_a_generic_function_is_tried_at_higher_ranks(check):
     assert check("fn g(p: (float, float)) { p.0 }\npub fn f(x) { g(x) }") == []
 
 
+def test_an_assertion_leads_to_an_optional_argument_or_an_axis(check):
+    assert check("pub fn f(a: float = none) { assert(a != none); a[0] }") == [(1, "shape-mismatch")]
+    assert check("pub fn f(x) { assert(len(shape(x)) == 2); x }") == []
+
+
 def test_what_needs_a_string_or_a_function_waits(check):
     assert check("fn g(s: str) { 1 }\npub fn f(mode) { g(mode) }") == [(2, "unchecked")]
     assert check("pub fn f(g) { let h = g; h(1) }") == [(1, "unchecked")]
@@ -72,6 +77,7 @@ def test_what_needs_a_string_or_a_function_waits(check):
         ("apply(g = a, x = b)", "a"),
         ("a |> apply(b)", "b"),
         ("std::flow::also(a, b)", "b"),
+        ("{ let at = |v, g| g(v); at(a, b) }", "b"),
         ("{ let a = |v| v; a(b) }", ""),
     ],
 )

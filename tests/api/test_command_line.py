@@ -58,12 +58,12 @@ def test_check_gives_json_and_passes_with_warnings():
 def test_only_a_fault_of_the_guessed_arguments_is_excused():
     Path("generic.ein").write_text(
         "pub fn onward(fs, x) { let y[n] = fs[n](x); y }\n"
-        'pub fn either(a: float = none) { assert(typeof(a) != "none", "give a"); a }\n'
+        'pub fn either(a, how = "") { assert(how != "", "say how"); a }\n'
     )
     for command in ("check", "build"):
         done = einc(f"{command} generic.ein")
         assert done.exit_code == 0 and "warning[unchecked]: `either`" in done.stderr
-    assert einc("run build/generic either a=2").stdout == "result = 2.0\n"
+    assert einc("run build/generic either a=2.0 how=so").stdout == "result = 2.0\n"
     Path("typed.ein").write_text("pub fn f(x: [float; N]) { x[0, 0] }")
     assert einc("check typed.ein").exit_code == einc("build typed.ein").exit_code == 1
 

@@ -135,3 +135,7 @@ def test_a_subscript_in_32_bits_stays_affine():
     program = program_of("pub fn f(x, lag: i32) { let y[t in lag..len(x)] = x[t - lag]; y }", x=F32, lag=1)
     (subscript,) = program.families["y"].equations[0].body.subscripts
     assert subscript.coefficient("t") == 1
+
+
+def test_an_underscore_is_no_output():
+    assert_same(run("let (_, y) = (1, 2)"), {"y": 2})
