@@ -1,6 +1,8 @@
 """The passes, in order."""
 
-from collections.abc import Collection, Sequence
+import gc
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -46,7 +48,7 @@ class Settings:
 def compile_kernel(module: Module, signature: Signature, settings: Settings) -> Artifact:
     from einc.compiler.cpu.kernel import build_artifact  # Numba takes a second to import
 
-    with deep_stack():
+    with deep_stack(), _without_collections():
         lowered = plan(analyse(elaborate(module, signature)), settings)
         return build_artifact(lowered.routine, settings.processor, settings.machine)
 
@@ -61,6 +63,18 @@ def explain_kernel(
     with deep_stack():
         program = analyse(elaborate(module, signature))
         return explain(program, plan(program, settings), inputs, threads)
+
+
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """Nearly all that is made lives to the end, so looking for garbage only costs time: a fifth of it."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def plan(program: Program, settings: Settings) -> Lowered:
