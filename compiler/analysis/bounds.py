@@ -92,9 +92,10 @@ def _outside(
     label = f"this reads {template.cell(array, demands.shown_position(site, axis))}"
     remedy = ""
     if not site.position[axis].terms and site.position[axis].constant < 0 and low == integer(0):
-        length = f"len({array.origin.name})" if own_axis == 0 else "its length"
+        length = f"len({array.origin.name})" if own_axis == 0 else f"shape({array.origin.name})[{own_axis}]"
         from_end = site.position[axis].constant
-        last = wording.spell(array.shape[axis] + from_end, program) or f"{length} - {-from_end}"
+        named = wording.spell(array.shape[axis], program) or ""
+        last = f"{named if named.isidentifier() else length} - {-from_end}"
         written = wording.with_subscript(site, axis, last) or last
         remedy = escape(f"a negative position never wraps around; to count from the end, write {written}")
     elif limit := _limit_for_index(site, site.position[axis], low, high, program):
