@@ -21,6 +21,7 @@ from einc.compiler.lower.storage import Kept
 from einc.compiler.lower.variants import Variant
 from einc.compiler.schedule.report import FamilyReport, PlanReport, StageReport
 from einc.compiler.transform.editing import sizes_in
+from einc.compiler.transform.snapshots import sampling_of
 from einc.runtime.signature import ITEM_BYTES
 
 _WAYS = {"step": "this step only", "in place": "in place", "ring": "ring", "full": "full history"}
@@ -171,7 +172,7 @@ class _Explainer:
         for equation in self.source.equations:
             reader = self.source.families[equation.family]
             for read, around in reads_in_reductions(equation.body):
-                if read.array != family.name:
+                if read.array != family.name or sampling_of(axis, read.subscripts[axis]):
                     continue
                 at = build.op("mul", read.subscripts[axis], integer(-1 if reverse else 1))
                 own = list(map(Range, reader.indices, reader.lower, reader.upper))

@@ -35,7 +35,7 @@ def snapshots(program: Program) -> Program:
             return None
         steps = _few_steps(extractor, source, timeline.axis, at, scope)
         recurs = extractor.recurs(node, scope)
-        sampling = None if steps or recurs else _sampling(timeline.axis, at)
+        sampling = None if steps or recurs else sampling_of(timeline.axis, at)
         if sampling:
             steps = source.lower[timeline.axis], source.upper[timeline.axis]
         if steps is None or (recurs and not _before_the_loop(source, timeline.axis, steps)):
@@ -82,7 +82,7 @@ def _few_steps(
     return None
 
 
-def _sampling(axis: int, at: Expr) -> Sampling | None:
+def sampling_of(axis: int, at: Expr) -> Sampling | None:
     """For a subscript such as `100 * k` or `k * every + 1`."""
     match at:
         case Affine(terms, constant):
@@ -93,10 +93,10 @@ def _sampling(axis: int, at: Expr) -> Sampling | None:
             length = b if free_indices(a) else a
             return Sampling(axis, greatest([build.op("abs", length), integer(1)]), integer(0))
         case Op("add" | "sub" as name, (rest, Affine() as shift)) if not free_indices(shift):
-            inner = _sampling(axis, rest)
+            inner = sampling_of(axis, rest)
             return inner and replace(inner, anchor=build.op(name, inner.anchor, shift))
         case Op("add", (Affine() as shift, rest)):
-            return _sampling(axis, Op("add", (rest, shift), "i64")) if not free_indices(shift) else None
+            return sampling_of(axis, Op("add", (rest, shift), "i64")) if not free_indices(shift) else None
     return None
 
 

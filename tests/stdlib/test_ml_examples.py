@@ -2,9 +2,11 @@
 
 import re
 import runpy
+import shutil
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 from torch.nn import functional
 
@@ -17,6 +19,7 @@ def run(name):
     return runpy.run_path(str(EXAMPLES / f"{name}.py"))
 
 
+@pytest.mark.skipif(not shutil.which("espeak-ng"), reason="espeak-ng speaks the clip; .ci/run installs it")
 def test_voice_activity_agrees_with_the_original():
     found = run("voice_activity")
     speech = found["probability"] > 0.5
