@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from einc.compiler.analysis.facts import Facts
 from einc.compiler.ir.equations import Equation, Program
-from einc.compiler.ir.expressions import Affine, Expr, Op
+from einc.compiler.ir.expressions import Affine, Check, Expr, Op
 from einc.compiler.ir.traversal import free_indices, reads, rewrite, walk
 
 _WIDEST_BORDER = 16
@@ -31,7 +31,7 @@ def _pieces(facts: Facts, equation: Equation) -> Iterator[Equation]:
     needs: list[Affine] = []
 
     def inside(node: Expr) -> Expr:
-        if node not in in_subscripts or not isinstance(node, Op):
+        if node not in in_subscripts:
             return node
         for value, conditions in _plain_forms(node):
             open_ones = [c for c in conditions if not facts.holds(c, equation.domain)]
@@ -41,7 +41,7 @@ def _pieces(facts: Facts, equation: Equation) -> Iterator[Equation]:
         return node
 
     subscripts = [at for read in reads(equation.body) for at in read.subscripts]
-    in_subscripts = {node for node in walk(*subscripts) if isinstance(node, Op)}
+    in_subscripts = {node for node in walk(*subscripts) if isinstance(node, Op | Check)}
     body = rewrite(equation.body, inside) if in_subscripts else equation.body
     borders = facts.simplify(needs, equation.domain)
     if body is equation.body or len(borders) * sum(1 for _ in walk(body)) > _MOST_NODES:
@@ -55,9 +55,11 @@ def _pieces(facts: Facts, equation: Equation) -> Iterator[Equation]:
             yield replace(equation, domain=domain)
 
 
-def _plain_forms(node: Op) -> Iterator[tuple[Affine, tuple[Affine, ...]]]:
+def _plain_forms(node: Expr) -> Iterator[tuple[Affine, tuple[Affine, ...]]]:
     """What a node equals, and where."""
     match node:
+        case Check(Op("ne", (Affine() as divisor, Affine((), 0))), Affine() as value):
+            yield value, (divisor - 1,)
         case Op("mod" | "rem", (Affine() as value, Affine() as length)):
             for turns in (0, 1):
                 yield value - length * turns, (value - length * turns, length * (turns + 1) - 1 - value)
