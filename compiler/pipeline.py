@@ -2,7 +2,7 @@
 
 import gc
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -86,11 +86,11 @@ def plan(program: Program, settings: Settings) -> Lowered:
 
 def _plan(program: Program, settings: Settings, kept_whole: Collection[str]) -> Lowered:
     program = separate_outputs(prune(program), kept_whole)
-    try:
-        return _lowered(optimise(program, within_recurrences=True), settings)
-    except UnorderedError:
-        # Part of a step, moved to a family with fewer axes, may have lost the axis that ordered it.
-        return _lowered(optimise(program, within_recurrences=False), settings)
+    # Moving part of a step to another family can lose the axis, or the check, that proved its order.
+    for within_recurrences in (True, False):
+        with suppress(UnorderedError):
+            return _lowered(optimise(program, within_recurrences), settings)
+    return _lowered(program, settings)
 
 
 def optimise(program: Program, within_recurrences: bool) -> Program:

@@ -23,7 +23,8 @@ _Matrix = Sequence[Sequence[ir.Value | None]]
 
 # A state of several cells may grow this much for a while, as a resonant filter's does, if it then dies away.
 _LARGEST_TRANSIENT = {"f32": 12.0, "f64": 1000.0}
-_SQUARINGS = 16
+# It must have died away after 2 ** this many vectors. In f64 the rounding of the gains is not corrected.
+_SQUARINGS = {"f32": 16, "f64": 7}
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ class Scanner:
             return self._within(own, 1.0, dtype)
         last = constant(self.width - 1, "i32")
         far = _each(whole, lambda gain: self.code.builder.extract_element(gain, last))
-        for _ in range(_SQUARINGS):
+        for _ in range(_SQUARINGS[self.dtype]):
             far = self._product(far, far, dtype)
         return self.code.builder.and_(
             self._within(whole, _LARGEST_TRANSIENT[self.dtype], dtype), self._within(far, 0.5, dtype)

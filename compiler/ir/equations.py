@@ -1,7 +1,7 @@
 """A program: a flat system of scalar equations over integer domains."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from einc.compiler.ir.expressions import Affine, Check, Expr
@@ -47,7 +47,7 @@ class Equation:
 
     family: str
     domain: tuple[Affine, ...]
-    body: Expr
+    body: Expr = field(repr=False)
     span: Span
     reverse: frozenset[int] = frozenset()
     where: Expr | None = None

@@ -24,7 +24,8 @@ Axis = Mapping[str, int]
 _LARGEST_FUSION = 96
 
 
-@dataclass(eq=False)
+# networkx puts its nodes in messages, and the text of a shared expression can be exponentially long.
+@dataclass(eq=False, repr=False)
 class Group:
     equations: list[Equation]
     time: Axis | None = None

@@ -21,7 +21,7 @@ _Key = tuple[Expr, tuple[Affine, ...], tuple[Expr, ...]]
 
 
 def hoist(program: Program, from_recurrences: bool = True) -> Program:
-    """Without `from_recurrences`, whatever reads the state of its own recurrence stays in place."""
+    """Without `from_recurrences`, the equations of recurrences stay as they are."""
     extractor = Extractor(program)
     users: dict[_Key, set[Equation]] = defaultdict(set)
     for equation in program.equations:
@@ -35,11 +35,11 @@ def hoist(program: Program, from_recurrences: bool = True) -> Program:
         shared = len(users.get(key, ())) > 1 and arithmetic(node) >= _WORTH_SHARING and bool(scope.ranges)
         if not (shared or isinstance(node, Reduce)):
             return None
-        recurs = extractor.recurs(node, scope)
+        in_a_step = scope.equation.family in extractor.circles
         repeated = any(span.name not in free_indices(node) for span in scope.ranges)
-        ahead = scope.equation.family in extractor.circles and not recurs and _is_long(node)
+        ahead = in_a_step and not extractor.recurs(node, scope) and _is_long(node)
         outermost = len(scope.ranges) == len(program.families[scope.equation.family].indices)
-        if not (repeated or ((shared or ahead) and outermost)) or (recurs and not from_recurrences):
+        if not (repeated or ((shared or ahead) and outermost)) or (in_a_step and not from_recurrences):
             return None
         site = extractor.site(node, scope)
         if site is None:

@@ -79,3 +79,13 @@ def test_a_vector_state_is_scanned():
     }"""
     matrices = np.float32([[[0.5, 0.3], [-0.4, 0.8]], [[1.001, 0], [0, 0.2]]])
     check(source, reference, [(m, noise(n)) for m in matrices for n in (1, 19, 1100)], "linear scan")
+
+
+def test_a_reduction_in_a_subscript_that_is_checked_to_be_earlier():
+    kernel = einc.compile("""pub fn f(x: [float; N, B], k: [int; T], P: int) {
+        h[t in N - P..N, b in 0..B] = 1.0
+        h[t in rev(0..N - P), b in 0..B] = if t <= b { h[t + P, mod(sum[i](k[i]), B)] } else { x[t, b] }
+        h
+    }""").f
+    x = np.arange(8.0).reshape(4, 2)
+    assert kernel(x, np.array([1, 1]), 1).tolist() == [[2, 2], [2, 4], [4, 5], [1, 1]]
