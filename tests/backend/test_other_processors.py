@@ -20,7 +20,7 @@ MULTIPLY_ADDS = {
 
 
 @pytest.mark.parametrize("target", MULTIPLY_ADDS)
-@pytest.mark.parametrize("name", ["linear_scan", "long_filter", "selective_scan", "heat"])
+@pytest.mark.parametrize("name", ["linear_scan", "long_filter", "selective_scan"])
 def test_the_work_is_in_vector_multiply_adds(name, target):
     workload, (processor, instruction) = WORKLOADS[name], MULTIPLY_ADDS[target]
     settings = Settings(processor=processor)

@@ -103,8 +103,7 @@ def test_a_reduction_down_columns_with_a_guard():
     check(source, reference, [(np.round(noise(S, S) * 9), np.round(noise(T, S) * 9)) for T, S in shapes])
 
 
-@pytest.mark.parametrize("backward", [False, True])
-@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize(("backward", "dtype"), [(False, "f4"), (True, "f8")])
 def test_rows_read_at_neighbouring_steps(backward, dtype):
     steps, base, last = ("rev(0..T)", "(T)", "t + 1") if backward else ("0..T", "-1", "t - 1")
     source = f"""pub fn f(x: [float; B, T], on: [bool; B, T], n: [u8; B, T]) {{

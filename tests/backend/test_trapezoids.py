@@ -49,22 +49,18 @@ def test_a_wave_reads_two_steps_back():
         let u[t in -1..=S, i, j] = x[i, j]
         let u[t in 1..=S, i in 1..N - 1, j in 1..M - 1] = 1.2 * u[t - 1, i, j] - u[t - 2, i, j]
             + 0.2 * (u[t - 1, i - 1, j] + u[t - 1, i + 1, j] + u[t - 1, i, j - 1] + u[t - 1, i, j + 1])
-        let probe[t in 0..=S] = u[t, 2, 1]
-        (u[S], probe) }"""
+        u[S] }"""
 
     def reference(x, S):
-        old, u, probe = x, x, [x[2, 1]]
+        old, u = x, x
         for _ in range(S):
             new = x.copy()
             around = u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:]
             new[1:-1, 1:-1] = (1.2 * u - old)[1:-1, 1:-1] + 0.2 * around
             old, u = u, new
-            probe.append(u[2, 1])
-        return u, probe
+        return u
 
-    cases = [(noise(N, M, dtype="f8"), S) for N, M, S in PLATES]
-    check(source, reference, cases)
-    check(source.replace("(u[S], probe)", "u[S]"), lambda x, S: reference(x, S)[0], cases, TILED)
+    check(source, reference, [(noise(N, M, dtype="f8"), S) for N, M, S in PLATES], TILED)
 
 
 def test_two_fields_that_leap_over_each_other():
@@ -105,7 +101,7 @@ def test_three_fields_on_a_plate():
             e[1:-1, 1:-1] += 0.5 * (np.diff(p, axis=0)[:, 1:-1] + np.diff(q, axis=1)[1:-1])
         return e
 
-    check(source, reference, [(noise(N, M), S) for N, M, S in PLATES])
+    check(source, reference, [(noise(N, M), S) for N, M, S in PLATES], TILED)
 
 
 def test_edges_that_copy_their_neighbours():

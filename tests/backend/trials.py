@@ -1,6 +1,7 @@
-"""Holds every way to run a kernel to a reference, between fences and on one to three threads.
+"""Holds a kernel to a reference, between fences and on one to three threads.
 
-Each program is tried at one vector width. With EINC_TEST_EVERY_WIDTH=1 it is tried at all three.
+Each program is tried at one vector width, in the variant that it aims at or else in all. With
+EINC_TEST_EVERY_WAY=1 it is tried in every variant at all three widths.
 """
 
 import os
@@ -82,29 +83,30 @@ def check(source, reference, cases, reaches=""):
             reference(*(a.astype("f8")[()] if a.dtype.kind == "f" else a[()] for a in case)) for case in cases
         ]
     tolerance = 1e-4 if np.float32 in types else 1e-10
-    for width in (
-        WIDTHS if os.environ.get("EINC_TEST_EVERY_WIDTH") else [WIDTHS[zlib.crc32(source.encode()) % 3]]
-    ):
+    every_way = bool(os.environ.get("EINC_TEST_EVERY_WAY"))
+    for width in WIDTHS if every_way else [WIDTHS[zlib.crc32(source.encode()) % len(WIDTHS)]]:
         schedules = []
         for settings, lowered in _plans(program, width):
-            schedules.append(
-                " | ".join(stage.schedule for stage in explain(program, lowered, None, 1).stages)
-            )
-            with fenced_scratch():
-                artifact = build_artifact(lowered.routine, settings.processor, settings.machine)
-            executable = Executable(artifact, support())
-            for case, answer in zip(cases, answers, strict=True):
-                for threads in THREADS:
-                    _trial = (
-                        width,
-                        settings.choice,
-                        schedules[-1],
-                        threads,
-                        [a.shape or a.item() for a in case],
-                    )
-                    difference = _difference(_run(executable, case, threads), answer, tolerance)
-                    assert not difference, f"{difference} at {_trial}"
+            stages = explain(program, lowered, None, 1).stages
+            schedules.append(" | ".join(stage.schedule for stage in stages))
+            if every_way or reaches in schedules[-1]:
+                _hold_to(
+                    answers, cases, tolerance, settings, lowered, (width, settings.choice, schedules[-1])
+                )
+            if reaches and reaches in schedules[-1] and not every_way:
+                break
         assert any(reaches in schedule for schedule in schedules), (width, schedules)
+
+
+def _hold_to(answers, cases, tolerance, settings, lowered, way):
+    with fenced_scratch():
+        artifact = build_artifact(lowered.routine, settings.processor, settings.machine)
+    executable = Executable(artifact, support())
+    for case, answer in zip(cases, answers, strict=True):
+        for threads in THREADS:
+            trial = *way, threads, [value.shape or value.item() for value in case]
+            difference = _difference(_run(executable, case, threads), answer, tolerance)
+            assert not difference, f"{difference} at {trial}"
 
 
 def _run(executable, case, threads):

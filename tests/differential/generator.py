@@ -73,10 +73,15 @@ def _large_run(draft, names, long_axes):
     sizes = {name: draft.pick(_SMALL) for name in names}
     long = draft.some([name for name in names if name != LAG], long_axes)
     sizes |= {name: draft.pick(_BEYOND_TILES) for name in long}
-    while long and _work(draft, sizes) > _LARGE_WORK_LIMIT and max(sizes.values()) > 5:
+    while long and _work(draft, sizes) + _cells(draft, sizes) > _LARGE_WORK_LIMIT and max(sizes.values()) > 5:
         name = max(sizes, key=sizes.get)
         sizes[name] = sizes[name] // 2 + 1
     return Run(sizes, draft.random.randrange(1000), rough=draft.chance(0.1), large=True)
+
+
+def _cells(draft, sizes):
+    known = dict.fromkeys(draft.axes, 1) | sizes
+    return sum(math.prod(length(axis, known) for axis in given.axes) for given in draft.parameters)
 
 
 def _work(draft, sizes):
