@@ -194,3 +194,25 @@ def test_a_stopped_stencil():
                 return u
 
     check(source, reference, [(noise(N, M, dtype="f8"), 10**12) for N, M in [(1, 1), (70, 19), (5, 130)]])
+
+
+def test_a_constant_background_that_spreads_with_the_steps():
+    source = """pub fn f(x: [float; B, B]) {
+        let d[t in -1..B, b in -1..B] = 0.5
+        let d[t in 0..B, b in t..B] = x[t, b] + 0.5 * max(d[t - 1, b], e[t, b - 1])
+        let e[t in -1..B, b in -1..B] = 0.25
+        let e[t in 0..B, b in 0..B] = d[t, b - 1] - d[t - 1, b]
+            + if b + 1 < B { d[t - 1, b + 1] } else { 0.0 }
+        let y[t in 0..B, b in 0..B] = e[t, b]
+        y }"""
+
+    def reference(x):
+        B = len(x)
+        d, e = np.full((B + 1, B + 1), 0.5), np.full((B + 1, B + 1), 0.25)
+        for t, b in np.ndindex(B, B):
+            e[t, b] = d[t, b - 1] - d[t - 1, b] + (d[t - 1, b + 1] if b + 1 < B else 0)
+            if b >= t:
+                d[t, b] = x[t, b] + 0.5 * max(d[t - 1, b], e[t, b - 1])
+        return e[:-1, :-1]
+
+    check(source, reference, [(noise(B, B),) for B in (1, 8, 19)])

@@ -160,3 +160,19 @@ def test_a_window_of_taps_and_a_stride_along_rows():
         return h
 
     check(source, reference, [(noise(B, 2 * T), noise(K)) for B, T in ROWS for K in (0, 5, 70)], TRANSPOSED)
+
+
+def test_a_small_nest_with_lanes_along_the_rows_of_a_large_one():
+    source = """pub fn f(x: [float; N, K], R: [float; H, H], S: int) {
+        let h[-1, n in 0..N, i in 0..H] = 0.5
+        let drive[t in 0..S, n in 0..N] = sum[k in 0..K](x[n, k] * cos(1.0 * t * k))
+        let h[t in 0..S, n in 0..N, i in 0..H] = drive[t, n] + sum[j](R[i, j] * h[t - 1, n, j])
+        h[S - 1] }"""
+
+    def reference(x, R, S):
+        h = np.full((len(x), len(R)), 0.5)
+        for t in range(S):
+            h = (x @ np.cos(t * np.arange(x.shape[1])))[:, None] + h @ R.T
+        return h
+
+    check(source, reference, [(noise(N, 9), noise(33, 33) / 33, 3) for N in (18, 37, 70, 150)])
