@@ -134,7 +134,7 @@ class Scan:
 class For:
     """`index` over `start <= index < stop`.
 
-    A loop with a `tile` binds the start of each tile. Otherwise an iteration takes `copies` vectors of
+    A loop with a `tile` binds the start of each tile, whose length is a multiple of `granule`. Otherwise an iteration takes `copies` vectors of
     `lanes` values each, and everything in `body` is done for all of them together. `threads` is the order
     of tile loops that are shared among `workers`. `transposed` is that of a loop round one copy, inside a
     vector loop, with one side contiguous in each of the two indices.
@@ -146,6 +146,7 @@ class For:
     body: "Block"
     order: Literal["forward", "reverse", "any", "threads", "transposed"] = "any"
     tile: Affine | None = None
+    granule: int = 1
     lanes: int = 1
     copies: int = 1
     workers: Affine | None = None

@@ -19,9 +19,10 @@ def write_constants_once(block: Block, kept: Mapping[str, Kept]) -> Block:
             return [time]
         stores = [access for access in accesses(time.body) if access.read is None]
         changing = {access.array for access in stores}
-        guards = {
-            _outermost_alone(a): guard for a in stores if (guard := _first_round(time, a, changing, kept))
-        }
+        found = [(access, _first_round(time, access, changing, kept)) for access in stores]
+        # The pieces of a split loop share their statements.
+        refused = {access.store for access, guard in found if guard is None}
+        guards = {_outermost_alone(a): guard for a, guard in found if guard and a.store not in refused}
         return [replace(time, body=_guarded(time.body, guards))] if guards else [time]
 
     return rebuild(block, rule)

@@ -193,7 +193,9 @@ class NestBuilder:
             lengths = {axis: most for axis in spans if isinstance(most := cuts[axis].most, Affine)}
         block = body(replace(place, tiles={**place.tiles, **lengths}))
         for axis, span in reversed(spans.items()):
-            loop = For(tile_of(axis), span.start, span.stop, block, tile=lengths[axis])
+            loop = For(
+                tile_of(axis), span.start, span.stop, block, tile=lengths[axis], granule=cuts[axis].lanes
+            )
             block = (
                 replace(loop, order="threads", workers=size(f"#{self.name}.workers")) if threaded else loop,
             )

@@ -89,6 +89,8 @@ def _rows(context: Context, access: Access, vector: For, axis: int) -> tuple[Aff
         return None
     if set(lower_bounds(vector.start)) - {index(tile_of(vector.index))} != {start}:
         return None
+    if any((build.literal(loop.tile or integer(0)) or loop.granule) % vector.lanes for loop in tiles):
+        return None
     lower, upper = box(context.program.arrays[access.array])
     if not context.facts.holds(start + offset - lower[axis]):
         return None
