@@ -180,8 +180,7 @@ class Memory:
             self.address(name, subscripts, 0),
             stored_type(self.buffer(name).dtype, self.code.lanes.width),
         )
-        # Arrays need not start on a cache line, so the last vector may end on a further one.
-        for vector in range(vectors + 1):
+        for vector in range(vectors):
             prefetch(self.code.builder, offset(self.code.builder, first, I64(vector), cells))
 
     def advance(self, name: str) -> None:

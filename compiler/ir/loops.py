@@ -134,10 +134,10 @@ class Scan:
 class For:
     """`index` over `start <= index < stop`.
 
-    A loop with a `tile` binds the start of each tile, whose length is a multiple of `granule`. Otherwise an iteration takes `copies` vectors of
-    `lanes` values each, and everything in `body` is done for all of them together. `threads` is the order
-    of tile loops that are shared among `workers`. `transposed` is that of a loop round one copy, inside a
-    vector loop, with one side contiguous in each of the two indices.
+    A loop with a `tile` binds the start of each tile, whose length is a multiple of `granule`. Otherwise an
+    iteration takes `copies` vectors of `lanes` values each, and all of `body` is done for them together.
+    `threads` is the order of tile loops that are shared among `workers`. `transposed` is that of a loop round
+    one copy, inside a vector loop, with one side contiguous in each of the two indices.
     """
 
     index: str

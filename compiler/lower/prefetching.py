@@ -1,39 +1,54 @@
-"""Ask for the rows of later steps, where lanes go round a time loop.
+"""Ask for the rows of later steps, where a time loop works on a part of each row.
 
-Each step then touches a few cache lines of a row far from the last, which the processor does not foresee.
+Each step then jumps to cache lines far from the last, which the processor does not foresee.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from einc.compiler.ir.expressions import Affine, Variable, index
-from einc.compiler.ir.loops import Block, Buffer, For, Prefetch, Statement, rebuild
+from einc.compiler.ir.loops import Block, Buffer, For, If, Prefetch, Statement, tile_of
 from einc.compiler.ir.traversal import free_indices, substitute
 from einc.compiler.lower.access import accesses, literal_count, pattern
 from einc.compiler.lower.context import Context
 
-_STEPS_AHEAD = 8
+# Lanes round the time loop take a few lines of a row; a tile of lanes inside it takes up to a page.
+_STEPS_AHEAD_OF_LANES = 8
+_STEPS_AHEAD_OF_TILES = 2
 
 
-def prefetch_rows(context: Context, block: Block, lane: str, local: Mapping[str, Buffer]) -> Block:
-    def rule(statement: Statement) -> list[Statement]:
-        if not isinstance(statement, For) or not statement.in_order or statement.tile:
-            return [statement]
-        return [
-            replace(
-                statement,
-                body=(*dict.fromkeys(_later_rows(context, statement, lane, local)), *statement.body),
-            )
-        ]
+def prefetch_rows(
+    context: Context,
+    block: Block,
+    local: Mapping[str, Buffer],
+    time: For | None = None,
+    lane: str | None = None,
+) -> Block:
+    """`time` and `lane` are of the loops around the block."""
+    result: list[Statement] = []
+    for statement in block:
+        if isinstance(statement, For | If):
+            loop = statement if isinstance(statement, For) and statement.tile is None else None
+            inner_time = loop if loop and loop.in_order else time
+            inner_lane = loop.index if loop and loop.lanes > 1 else lane
+            wanted: Iterable[Prefetch] = ()
+            if loop and loop.in_order and lane:
+                wanted = _later_rows(context, loop.body, loop, lane, local, _STEPS_AHEAD_OF_LANES)
+                # Arrays need not start on a cache line, so the last vector may end on a further one.
+                wanted = (replace(rows, vectors=rows.vectors + 1) for rows in wanted)
+            elif loop and time and loop.lanes > 1 and tile_of(loop.index) in free_indices(loop.start):
+                wanted = _later_rows(context, loop.body, time, loop.index, local, _STEPS_AHEAD_OF_TILES)
+            body = prefetch_rows(context, statement.body, local, inner_time, inner_lane)
+            statement = replace(statement, body=(*dict.fromkeys(wanted), *body))
+        result.append(statement)
+    return tuple(result)
 
-    return rebuild(block, rule)
 
-
-def _later_rows(context: Context, time: For, lane: str, local: Mapping[str, Buffer]) -> Iterator[Prefetch]:
-    later = {
-        Variable(time.index): index(time.index) + (-_STEPS_AHEAD if time.order == "reverse" else _STEPS_AHEAD)
-    }
-    for access in accesses(time.body):
+def _later_rows(
+    context: Context, body: Block, time: For, lane: str, local: Mapping[str, Buffer], steps: int
+) -> Iterator[Prefetch]:
+    later = {Variable(time.index): index(time.index) + (-steps if time.order == "reverse" else steps)}
+    for access in accesses(body):
         cell, vectors = access.subscripts, 1
         if access.array in local or not all(isinstance(at, Affine) for at in cell):
             continue

@@ -117,8 +117,8 @@ def _variant(context: Context, step: Step, strategy: Strategy, name: str) -> Var
     block, kept = assign_storage(context, block)
     block = write_constants_once(partition(context.facts, block), kept)
     buffers = {**copies, **{family: storage.buffer for family, storage in kept.items()}}
-    if strategy.lanes:
-        block = prefetch_rows(context, block, strategy.lanes, buffers)
+    if isinstance(step, Independent) and not wavefront:
+        block = prefetch_rows(context, block, buffers)
     if strategy == Strategy():
         block = find_scans(context, block, buffers, kept)
 
