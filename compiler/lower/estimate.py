@@ -160,8 +160,9 @@ class Estimator:
         body = inner.expr(*(store.value for store in statements(loop.body) if isinstance(store, Store)))
         cells = sum(len(part.state) ** 2 for part in scan.parts if isinstance(part, Linear))
         rounds = Work.of(3 * cells * scan.lanes.bit_length())
-        in_order = Work.of(scan.lanes * _STEP_LATENCY)
-        return (body + rounds).repeated(self.trips(loop.range, scan.lanes)) + in_order
+        vector = min(scan.lanes, max(self.machine.vector_bytes // 4, 1))
+        in_order = Work.of(scan.lanes * _STEP_LATENCY / 2)
+        return (body + rounds).repeated(self.trips(loop.range, vector)) + in_order
 
     def _inside(self, span: Range) -> "Estimator":
         """Tiles only cut a loop into pieces, so their bounds are left out of its range."""

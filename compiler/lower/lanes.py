@@ -87,22 +87,6 @@ def with_rows(tile: Tile, computes: Sequence[Compute], axes: Sequence[str], lane
     return tile
 
 
-def stencil_rows(computes: Sequence[Compute], axis: str) -> int:
-    """How many rows to take together: several where each reads the rows on both sides of it."""
-    for compute in computes:
-        if compute.indices[-2:-1] == (axis,) and arithmetic(compute.body) <= _LIGHT_BODY:
-            rows = [
-                (r.array, at)
-                for r in reads(compute.body)
-                for at in r.subscripts
-                if axis in _affine_indices(at)
-            ]
-            arrays = [array for array, _ in set(rows)]
-            if max(map(arrays.count, arrays), default=0) > 2:
-                return _JAM
-    return 1
-
-
 def has_long_reduction(compute: Compute) -> bool:
     return bool(_long_reductions(compute.body))
 
@@ -124,7 +108,7 @@ def _copies(context: Context, computes: Sequence[Compute]) -> int:
         return 1
     # Neighbouring cells of one array can share their loads across the vectors of a tile.
     arrays = [read.array for read in set(reads(*(compute.body for compute in computes)))]
-    return context.machine.registers // 8 if max(map(arrays.count, arrays), default=0) > 2 else 2
+    return context.machine.registers // 4 if max(map(arrays.count, arrays), default=0) > 2 else 2
 
 
 def _work(

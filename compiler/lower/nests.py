@@ -18,7 +18,7 @@ from einc.compiler.lower.access import is_unrolled, lanes_for
 from einc.compiler.lower.blocks import BLOCK_STEPS, split_in_blocks
 from einc.compiler.lower.bounds import Known, hull, shared_guard
 from einc.compiler.lower.context import Context
-from einc.compiler.lower.lanes import Tile, choose_tile, loop_order, stencil_rows, with_rows
+from einc.compiler.lower.lanes import Tile, choose_tile, loop_order, with_rows
 from einc.compiler.lower.settling import settled_in
 from einc.compiler.lower.sharing import Cut, Sharing
 from einc.compiler.transform.editing import arithmetic
@@ -209,8 +209,6 @@ class NestBuilder:
         axis = axes[0]
         lanes = tile.lanes if axis == tile.lane else 1
         copies = tile.copies if axis == tile.lane else tile.rows if axis == tile.jam else 1
-        if lanes * copies == 1 and not place.lane and not tile.jam and self.context.machine.vector_bytes:
-            copies = stencil_rows(members, axis)
         span, place = self._enter(axis, members, place, wide=lanes * copies > 1)
         place = replace(place, lane=axis) if axis == tile.lane else place
         inner = self._guarded(members, place, lambda p: self._loops(axes[1:], tile, members, p, body))

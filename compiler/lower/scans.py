@@ -21,9 +21,11 @@ from einc.compiler.lower.access import is_unrolled, lanes_for, pattern, stride
 from einc.compiler.lower.context import Context
 from einc.compiler.lower.storage import Kept
 from einc.compiler.lower.unrolling import written_out
+from einc.compiler.transform.editing import arithmetic
 
 _LARGEST_STATE = 4
 _MOST_CELLS = 64
+_LIGHT_BODY = 12
 
 # A sum of cells of the state, each with a factor, and under None a term that is free of the state.
 _Form = dict[Read | None, Expr]
@@ -91,7 +93,16 @@ def _scan(
     parts = list(_parts(context, loop, values, sources, lags))
     if None in parts or not any(isinstance(part, Linear) for part in parts):
         return None
-    return Scan(lanes, tuple(filter(None, parts)), lags, local, limit)
+    linear = [part for part in parts if isinstance(part, Linear)]
+    return Scan(lanes * _vectors(loop, linear, values), tuple(filter(None, parts)), lags, local, limit)
+
+
+def _vectors(loop: For, linear: Sequence[Linear], values: Mapping[Read, Expr]) -> int:
+    """The rounds of a scan wait for each other, so a light one takes several vectors at a time."""
+    if sum(len(part.state) for part in linear) > 1 or sum(map(arithmetic, values.values())) > _LIGHT_BODY:
+        return 1
+    ((gain,),) = linear[0].gains
+    return 2 if gain and loop.index in free_indices(gain) else 4
 
 
 def _limit(loop: For, body: Block, rows: Expr) -> Expr | None:

@@ -55,7 +55,12 @@ class Sharing:
                 _rounded(_divided(length, wanted), cut.lanes * cut.copies),
                 _rounded(_divided(length, needed), cut.lanes),
             )
-            tile = build.op("min", tile, cut.most) if cut.most else tile
+            if cut.most:
+                # Within the limit, as even a share for each thread as the cut allows.
+                most = build.op("max", cut.most, integer(cut.least))
+                count = build.op("mul", _divided(_divided(length, most), needed), needed)
+                even = _rounded(_divided(length, count), cut.lanes * cut.copies)
+                tile = build.op("min", tile, build.op("min", even, most))
             stores.append(Store(name.terms[0][0].name, (), build.op("max", tile, integer(cut.least))))
             pieces = _divided(length, name)
             needed, wanted = _divided(needed, pieces), _divided(wanted, pieces)
