@@ -1,14 +1,9 @@
 """The machine code that all kernels share, from a built package, from the cache, or compiled."""
 
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-
-from einc.runtime.abi import Artifact
 from einc.runtime.cache import Entry, cache_folder, read_entry, remember
-from einc.runtime.calls import Executable, Support
+from einc.runtime.calls import Support
 from einc.runtime.identity import key_for
 from einc.runtime.locking import TOOLCHAIN
 
@@ -17,13 +12,6 @@ _entries: dict[str, Entry] = {}
 
 def support(*folders: Path) -> Support:
     return Support(*(entry.object_code for entry in support_entries(*folders).values()))
-
-
-def run_artifact(artifact: Artifact, inputs: Sequence[np.ndarray], threads: int = 1) -> Any:
-    """The result of compiled code on converted inputs: one array to a port, a scalar at rank 0."""
-    with TOOLCHAIN:
-        executable = Executable(artifact, support())
-    return executable.run(inputs, threads)
 
 
 def support_entries(*folders: Path) -> dict[str, Entry]:

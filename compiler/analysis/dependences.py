@@ -1,24 +1,18 @@
 """Which cells of which equation each read takes."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
-from itertools import count
 
 import networkx as nx
 
 from einc.compiler.analysis import formulas
 from einc.compiler.analysis.facts import Facts
-from einc.compiler.analysis.formulas import Formula, all_of, conjuncts, equal
+from einc.compiler.analysis.formulas import Formula, all_of, equal
 from einc.compiler.analysis.regions import Boxes
 from einc.compiler.analysis.sites import Site, all_sites
-from einc.compiler.ir import traversal
 from einc.compiler.ir.equations import Equation, Program
-from einc.compiler.ir.expressions import Affine, Read, Variable, index, integer
-
-# A reach beyond this is stated in sizes where that is possible.
-_LONGEST_FIXED_REACH = 2**20
-_DISTANCE = Variable("#distance")
+from einc.compiler.ir.expressions import Read
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +31,6 @@ class Dependence:
     _same_step: dict[tuple[int, int], "Dependence | None"] = field(
         default_factory=dict, init=False, repr=False
     )
-    _reach: dict[tuple[int, int, bool], Affine | None] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def reader(self) -> Equation:
@@ -72,60 +65,6 @@ class Dependence:
             return self
         relation = all_of((condition, self.relation))
         return None if self.facts.is_empty((relation,)) else replace(self, relation=relation)
-
-    def reach(self, writer_axis: int, reader_axis: int, reverse: bool) -> Affine | None:
-        """At most how many steps back it reads. At sizes for which it reads nothing, this may be negative."""
-        key = writer_axis, reader_axis, reverse
-        if key not in self._reach:
-            back = self.site.steps_back(*key)
-            self._reach[key] = self._fixed_reach(back) or self._sized_reach(back, reader_axis)
-        return self._reach[key]
-
-    def _fixed_reach(self, back: Affine) -> Affine | None:
-        def within(steps: int) -> bool:
-            return self.facts.holds(-back + steps, (self.relation,))
-
-        if not back.terms:
-            return back
-        if not within(_LONGEST_FIXED_REACH):
-            return None
-        high = next(2**power - 1 for power in count() if within(2**power - 1))
-        low = (high + 1) // 2
-        while low < high:
-            middle = (low + high) // 2
-            low, high = (low, middle) if within(middle) else (middle + 1, high)
-        return integer(high)
-
-    def _sized_reach(self, back: Affine, reader_axis: int) -> Affine | None:
-        if not traversal.free_indices(back):
-            return back
-        own = self.site.family.indices[reader_axis]
-        # A bound in the sizes of the axis itself says only that all earlier steps may be read.
-        ends = [bound for bound in self.reader.domain if bound.coefficient(own)]
-        length = {variable for bound in ends for variable, n in bound.terms if n > 0}
-        proved = [
-            bound for bound in self._reach_bounds(back) if self.facts.holds(bound - back, (self.relation,))
-        ]
-        proved.sort(key=lambda bound: (len(length & traversal.variables(bound)), len(bound.terms)))
-        best = None
-        for bound in proved:
-            if best is None or self.facts.holds(best - bound):
-                best = bound
-        return best
-
-    def _reach_bounds(self, back: Affine) -> Iterator[Affine]:
-        """Candidates, from the convex part of the relation with each of its alternatives in turn."""
-        terms = self.facts.terms
-        inner = terms.closure(formulas.variables(all_of((self.relation, back))), through_sizes=False)
-        definitions = (terms.meaning(variable).definition for variable in inner if not variable.is_size)
-        whole = all_of((equal(index(_DISTANCE.name), back), self.relation, *definitions))
-        convex = [part for part in conjuncts(whole) if isinstance(part, Affine)]
-        options = [o for part in conjuncts(whole) if isinstance(part, formulas.AnyOf) for o in part.parts]
-        for option in (formulas.ALWAYS, *options[:8]):
-            members = [*convex, *(part for part in conjuncts(option) if isinstance(part, Affine))]
-            for bound in self.facts.project(members, (_DISTANCE.name,)):
-                if bound.coefficient(_DISTANCE.name) < 0:
-                    yield bound.substitute({_DISTANCE: integer(0)})
 
 
 def dependences(program: Program, facts: Facts) -> list[Dependence]:

@@ -83,44 +83,46 @@ class NestBuilder:
                 return self._time(step, place)
             case Compute():
                 return (Store(step.family, tuple(map(index, step.indices)), step.body),)
-        members = list(computes(step))
         lane = self.strategy.lanes if not place.known.indices and not place.tiles else None
         if lane:
-            tile = self._enclosing_tile(lane, members)
-            tiles = [tile]
-        elif place.lane:
-            tile = with_rows(Tile(), members, step.indices, place.lane) if _is_leaf(step) else Tile()
-            # The lanes may be a single vector, so the rows alone must keep the multipliers busy.
-            tile = replace(tile, rows=self.context.machine.registers // 4) if tile.jam else tile
-            tiles = [tile]
-        else:
-            tiles = self._wishes(step, place.sunk, place.ordered)
-            tile = tiles[0]
-        if lane or _is_leaf(step):
-            axes = loop_order(tile, (*place.sunk, *step.indices))
-            cuts = {axis: _cut(axis, tiles, sunk=False) for axis in step.indices}
+            return self._in_one_nest(step, self._enclosing_tile(lane, list(computes(step))), place, threaded)
+        if not _is_leaf(step):
+            return self._around_nests(step, place, threaded)
+        if not place.lane:
+            return self._in_one_nest(step, self._wishes(step, place.sunk, place.ordered)[0], place, threaded)
+        tile = with_rows(Tile(), list(computes(step)), step.indices, place.lane)
+        # The lanes may be a single vector, so the rows alone must keep the multipliers busy.
+        tile = replace(tile, rows=self.context.machine.registers // 4) if tile.jam else tile
+        return self._in_one_nest(step, tile, place, threaded)
 
-            def body(inner: _Place) -> Block:
-                return self._loops(
-                    axes, tile, members, replace(inner, sunk=()), lambda p: self._inside(step, p)
-                )
+    def _in_one_nest(self, step: Independent, tile: Tile, place: _Place, threaded: bool) -> Block:
+        """Loops over the step's own axes and over those sunk to it."""
+        members, axes = list(computes(step)), loop_order(tile, (*place.sunk, *step.indices))
 
-        else:
-            major = [tile for tile in tiles if tile.work >= _MINOR * max(other.work for other in tiles)]
-            if self.strategy.in_blocks and not place.ordered:
-                major = [replace(tile, jam=None) for tile in major]
-            if self.strategy.antidiagonals or (self.strategy.threads_in_a_step and not place.ordered):
-                major = []
-            # One time loop after another means that the first one's history is kept, for each row of a tile.
-            keeps_history = sum(isinstance(inner, Time) for inner in step.body) > 1
-            rows = _ROWS_WITH_HISTORY if keeps_history else _ROWS_IN_A_TILE
-            cuts = {axis: _cut(axis, major, True, rows) for axis in step.indices}
-            sunk = tuple(axis for axis, cut in cuts.items() if cut.most)
-            plain = [axis for axis in step.indices if axis not in sunk]
+        def body(inner: _Place) -> Block:
+            return self._loops(axes, tile, members, replace(inner, sunk=()), lambda p: self._inside(step, p))
 
-            def body(inner: _Place) -> Block:
-                inner = replace(inner, sunk=inner.sunk + sunk)
-                return self._loops(plain, Tile(), members, inner, lambda p: self._steps(step.body, p))
+        cuts = {axis: _cut(axis, [tile], sunk=False) for axis in step.indices}
+        return self._tiled(cuts, members, place, threaded, body)
+
+    def _around_nests(self, step: Independent, place: _Place, threaded: bool) -> Block:
+        """Sinks the axes that the larger nests below want, and loops over the others."""
+        members = list(computes(step))
+        stays_outside = self.strategy.antidiagonals or (self.strategy.threads_in_a_step and not place.ordered)
+        tiles = [] if place.lane or stays_outside else self._wishes(step, place.sunk, place.ordered)
+        major = [tile for tile in tiles if tile.work >= _MINOR * max(other.work for other in tiles)]
+        if self.strategy.in_blocks and not place.ordered:
+            major = [replace(tile, jam=None) for tile in major]
+        # One time loop after another means that the first one's history is kept, for each row of a tile.
+        keeps_history = sum(isinstance(inner, Time) for inner in step.body) > 1
+        rows = _ROWS_WITH_HISTORY if keeps_history else _ROWS_IN_A_TILE
+        cuts = {axis: _cut(axis, major, True, rows) for axis in step.indices}
+        sunk = tuple(axis for axis, cut in cuts.items() if cut.most)
+        plain = [axis for axis in step.indices if axis not in sunk]
+
+        def body(inner: _Place) -> Block:
+            inner = replace(inner, sunk=inner.sunk + sunk)
+            return self._loops(plain, Tile(), members, inner, lambda p: self._steps(step.body, p))
 
         return self._tiled(cuts, members, place, threaded, body)
 

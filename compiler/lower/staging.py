@@ -8,6 +8,7 @@
 A read that a loop repeats is copied once, before that loop.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -17,7 +18,7 @@ from einc.compiler.ir.expressions import Affine, Expr, Read, Variable, index, in
 from einc.compiler.ir.intervals import Range, ends, greatest, least, lower_bounds, upper_bounds
 from einc.compiler.ir.loops import Block, Buffer, For, If, Statement, Store, statements, subscript, tile_of
 from einc.compiler.ir.traversal import free_indices, rewrite
-from einc.compiler.lower.access import Access, accesses, is_unrolled, literal_count, pattern
+from einc.compiler.lower.access import Access, accesses, is_unrolled, pattern
 from einc.compiler.lower.bounds import earliest, latest
 from einc.compiler.lower.context import Context
 from einc.compiler.lower.storage import home_for
@@ -114,29 +115,16 @@ class _Stager:
         layout: list[tuple[Expr, Expr]] = []
         for axis, at in enumerate(first.subscripts):
             assert isinstance(at, Affine)
-            within = [at - lower[axis], upper[axis] - 1 - at]
-            fixed = all(a.subscripts[axis] == at for a in group) and free_indices(at).isdisjoint(
-                s.name for s in inner[0]
-            )
-            if fixed:
+            moves = not free_indices(at).isdisjoint(span.name for span in inner[0])
+            if not moves and all(access.subscripts[axis] == at for access in group):
                 source.append(at)
-                guard += within
+                guard += at - lower[axis], upper[axis] - 1 - at
                 continue
-            starts = _common(
-                [lower_bounds(a.subscripts[axis], r) for a, r in zip(group, inner, strict=True)], min
-            )
-            lasts = _common(
-                [upper_bounds(a.subscripts[axis], r) for a, r in zip(group, inner, strict=True)], max
-            )
-            starts, stops = [*starts, lower[axis]], [*(last + 1 for last in lasts), upper[axis]]
-            facts = self.context.facts
+            starts, stops = _reached([access.subscripts[axis] for access in group], inner)
+            starts, stops, facts = [*starts, lower[axis]], [*stops, upper[axis]], self.context.facts
             loops.append(Range(f"{name}.{axis}", latest(facts, starts, known), earliest(facts, stops, known)))
             source.append(index(loops[-1].name))
-            counted = [(literal_count(start, stop), start) for start in starts for stop in stops]
-            count, origin = min(
-                ((n, s) for n, s in counted if n is not None), key=lambda c: c[0], default=(None, lower[axis])
-            )
-            extent = upper[axis] - lower[axis] if count is None else integer(count)
+            extent, origin = _room(starts, stops)
             layout.append((extent, index(subscript(axis).name) - origin))
         if first.read is None:
             written = _written(first, point, depth, loops, source)
@@ -221,6 +209,20 @@ def _constraints(path: Sequence[For | If]) -> tuple[Affine, ...]:
         for around in path
         for m in (around.domain if isinstance(around, If) else around.range.constraints())
     )
+
+
+def _reached(
+    positions: Sequence[Expr], ranges: Sequence[Sequence[Range]]
+) -> tuple[list[Affine], list[Affine]]:
+    """Starts and stops that hold for all the positions, each over its own ranges."""
+    lasts = _common(list(map(upper_bounds, positions, ranges)), max)
+    return _common(list(map(lower_bounds, positions, ranges)), min), [last + 1 for last in lasts]
+
+
+def _room(starts: Sequence[Affine], stops: Sequence[Affine]) -> tuple[Affine, Affine]:
+    """A length that is made of sizes only, literal if any is, and the start that it counts from."""
+    lengths = [(stop - start, start) for start in starts for stop in stops if not free_indices(stop - start)]
+    return min(lengths, key=lambda pair: math.inf if pair[0].terms else pair[0].constant)
 
 
 def _common(bounds: Sequence[Sequence[Affine]], loosest: Callable[[list[int]], int]) -> list[Affine]:

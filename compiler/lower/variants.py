@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from einc.compiler.ir.expressions import Affine
-from einc.compiler.ir.loops import Block, Buffer, For, Store, statements
+from einc.compiler.ir.loops import Block, Buffer, For, If
 from einc.compiler.ir.plan import Independent, Step, Time, computes
 from einc.compiler.lower.access import accesses, is_unrolled, lanes_for
 from einc.compiler.lower.blocks import split_in_blocks
@@ -153,13 +153,10 @@ def _hand_offs(estimator: Estimator, block: Block) -> Work:
     for statement in block:
         if isinstance(statement, For) and statement.order == "threads":
             parts.append(Work.of(1))
-        elif not isinstance(statement, Store) and any(
-            isinstance(inner, For) and inner.order == "threads" for inner in statements([statement])
-        ):
-            inner = _hand_offs(estimator, statement.body)  # type: ignore[union-attr]
-            parts.append(
-                inner.repeated(estimator.trips(statement.range)) if isinstance(statement, For) else inner
-            )
+        elif isinstance(statement, For):
+            parts.append(_hand_offs(estimator, statement.body).repeated(estimator.trips(statement.range)))
+        elif isinstance(statement, If):
+            parts.append(_hand_offs(estimator, statement.body))
     return Work.total(parts)
 
 

@@ -7,8 +7,7 @@ import pytest
 from einc.compiler.analysis.dependences import circles, dependences
 from einc.compiler.analysis.facts import Facts
 from einc.compiler.analysis.order import time_axes
-from einc.compiler.analysis.wording import spell
-from einc.compiler.ir.expressions import index, integer
+from einc.compiler.ir.expressions import index
 from tests.analysis.sources import analysed
 
 
@@ -39,17 +38,17 @@ def test_sizes_are_known_by_their_definitions():
 
 
 @pytest.mark.parametrize(
-    ("read", "reach"),
+    "read",
     [
-        ("y[t - 1]", "1"),
-        ("sum[k in 1..=5](y[t - k])", "5"),
-        ("sum[k](a[k] * y[t - 1 - k])", "P"),
-        ("y[t - P]", "P"),
-        ("sum[k in max(0, t - P)..t](y[k])", "P"),
-        ("sum[k in 0..t](y[k])", "T - 1"),
+        "y[t - 1]",
+        "sum[k in 1..=5](y[t - k])",
+        "sum[k](a[k] * y[t - 1 - k])",
+        "y[t - P]",
+        "sum[k in max(0, t - P)..t](y[k])",
+        "sum[k in 0..t](y[k])",
     ],
 )
-def test_reach(read, reach):
+def test_a_read_of_earlier_steps_has_one_direction(read):
     source = f"""
     pub fn f(a: [float; P], x: [float; T]) {{
         let y[t in -P - 5..0] = 0.0
@@ -57,8 +56,7 @@ def test_reach(read, reach):
         y
     }}
     """
-    program, _, (edge,) = recurrence(source)
-    assert spell(edge.reach(0, 0, False), program) == reach
+    _, _, (edge,) = recurrence(source)
     assert edge.never_forward(0, 0, False) and not edge.never_forward(0, 0, True)
     assert edge.same_step(0, 0) is None
 
@@ -68,7 +66,6 @@ def test_the_same_step_keeps_part_of_a_dependence():
     _, _, (edge,) = recurrence(source)
     assert not edge.always_same(0, 0)
     assert edge.same_step(0, 0).always_same(0, 0)
-    assert edge.same_step(0, 0).reach(0, 0, False) == integer(0)
 
 
 def test_every_legal_time_axis_is_offered_in_order():

@@ -81,7 +81,11 @@ def test_a_stray_read_is_the_users_until_the_analysis_has_run(stray):
 
 def test_an_error_is_the_same_when_asked_again():
     evaluator = Evaluator(program(scalar("s", read("x", 1))), [np.ones(1)])
-    errors = [pytest.raises(BoundsError, evaluator.array, "s") for _ in range(2)]
+    errors = []
+    for _ in range(2):
+        with pytest.raises(BoundsError) as caught:
+            evaluator.array("s")
+        errors.append(caught)
     assert str(errors[0].value) == str(errors[1].value)
 
 
