@@ -10,7 +10,7 @@ def expose(name: str) -> dict[str, "einc.Kernel"]:
 
     globals().update(expose("signal"))
     """
-    place = Path(__file__).parent.joinpath(*name.split("::"))
+    place = Path(__file__).resolve().parent.joinpath(*name.split("::"))
     file = place.with_suffix(".ein")
     kernels = vars(einc.load(file if file.is_file() else place / "mod.ein"))
     return {spelling: kernel for spelling, kernel in kernels.items() if spelling != "main"}

@@ -2,19 +2,17 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from pathlib import Path
 
-import einc.stdlib
 from einc.compiler.analysis.facts import Facts
 from einc.compiler.analysis.formulas import Formula, all_of, equal, value_at, variables
 from einc.compiler.analysis.sites import Site
 from einc.compiler.analysis.solver import Point
+from einc.compiler.frontend.modules import in_library
 from einc.compiler.ir.equations import Equation, Family, Input, Program
 from einc.compiler.ir.expressions import Affine, Op, Variable, index, size
 from einc.runtime.abi import MAX_FAULT_VALUES
 from einc.runtime.errors import Diagnostic, Span
 
-_LIBRARY = Path(einc.stdlib.__file__).resolve().parent
 _PLEASANT_SIZES = (4, 5, 8, 3, 2, 1, 0)
 _PLEASANT_POSITIONS = (*range(9), -1)
 
@@ -106,7 +104,7 @@ def diagnostic(
 
 
 def _in_library(span: Span) -> bool:
-    return Path(span.file).is_relative_to(_LIBRARY)
+    return in_library(span.file)
 
 
 def source_text(span: Span) -> str:

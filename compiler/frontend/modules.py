@@ -181,8 +181,8 @@ class Loader:
             namespace.beside = path.parent
             namespace.folder = path.parent if path.stem == "mod" else path.with_suffix("")
             if in_library(source.path):
-                parts = namespace.folder.resolve().relative_to(LIBRARY).parts
-                namespace.title = "::".join(("std", *parts))
+                parts = path.resolve().with_suffix("").relative_to(LIBRARY).parts
+                namespace.title = "::".join(("std", *(part for part in parts if part != "mod")))
             self._opened[path.resolve()] = namespace
         for statement in syntax.statements:
             if isinstance(statement, tree.Use):

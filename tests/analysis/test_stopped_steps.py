@@ -39,7 +39,7 @@ def test_a_fault_counts_only_in_a_step_that_is_taken(step, test):
     assert failure(source, **late, steps=4).code == ("assertion" if "assert" in step else "out-of-bounds")
 
 
-@pytest.mark.parametrize(("step", "test"), zip(("assert", "gather"), TESTS, strict=True))
+@pytest.mark.parametrize(("step", "test"), list(zip(("assert", "gather"), TESTS, strict=True)))
 def test_compiled_code_skips_the_steps_after_the_stop(step, test):
     kernel = einc.compile(SOURCE.format(step=STEPS[step], test=test)).f
     assert_same(kernel(**ARGUMENTS, steps=10**12), TESTS[test])
