@@ -10,7 +10,7 @@ import typer
 
 import einc
 from benchmarks import machine, report
-from benchmarks.race import race
+from benchmarks.race import Result, race
 from benchmarks.rows import ROWS, Row
 from benchmarks.variants import variants
 
@@ -35,9 +35,15 @@ def main(
         if path and not path.parent.is_dir():
             raise typer.BadParameter(f"there is no folder {path.parent}")
 
-    processor, peak = machine.processor(), machine.peak_operations(rounds)
+    processor, peaks = machine.processor(), [machine.peak_operations(rounds)]
+
+    def raced_row(row: Row) -> Result:
+        # A shared machine may be slow for a while, so the peak is the best seen so far.
+        peaks.append(machine.peak_operations(1))
+        return race(row, max(peaks), rounds)
+
+    results, peak = list(_each(rows, raced_row)), max(peaks)
     print(f"{processor}; peak {peak / 1e9:.0f} GFLOP/s in f32\n")
-    results = list(_each(rows, lambda row: race(row, peak, rounds)))
     print(report.race_table(results))
     groups = list(_each(rows if with_variants else (), lambda row: variants(row, rounds)))
     forms = [variant for group in groups for variant in group]
