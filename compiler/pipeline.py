@@ -19,6 +19,7 @@ from einc.compiler.lower.routine import Lowered, Overrides, lower
 from einc.compiler.schedule.report import PlanReport
 from einc.compiler.schedule.stages import schedule
 from einc.compiler.transform.bands import narrow_to_bands
+from einc.compiler.transform.filters import filters_to_ranges
 from einc.compiler.transform.hoist import hoist
 from einc.compiler.transform.inline import inline
 from einc.compiler.transform.interiors import split_interiors
@@ -95,7 +96,7 @@ def _plan(program: Program, settings: Settings, kept_whole: Collection[str]) -> 
 
 def optimise(program: Program, within_recurrences: bool) -> Program:
     program = inline(program)  # first, so that the others see through copies and views
-    program = split_interiors(narrow_to_bands(program))
+    program = split_interiors(narrow_to_bands(filters_to_ranges(program)))
     program = hoist(program, within_recurrences)  # gives each reduction its own indices
     program = running_reductions(program)  # leaves reads of the last step
     program = snapshots(program)  # so it comes after

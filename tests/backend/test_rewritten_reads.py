@@ -89,3 +89,19 @@ def test_a_reduction_in_a_subscript_that_is_checked_to_be_earlier():
     }""").f
     x = np.arange(8.0).reshape(4, 2)
     assert kernel(x, np.array([1, 1]), 1).tolist() == [[2, 2], [2, 4], [4, 5], [1, 1]]
+
+
+def test_a_filter_on_earlier_steps_is_a_window():
+    def reference(x, width):
+        h = np.zeros(x.shape)
+        for t in range(len(x)):
+            h[t] = x[t] + 0.1 * h[max(0, t - width) : t].sum(0)
+        return h[-1]
+
+    source = """pub fn f(x: [float; T, B], W: int) {
+        let past[t in 0..T, b in 0..B] = sum[k in 0..t](h[k, b]) where k >= t - W
+        let h[t in 0..T, b in 0..B] = x[t, b] + 0.1 * past[t, b]
+        h[T - 1]
+    }"""
+    check(source, reference, [(noise(t, 17), width) for t in (1, 40) for width in (0, 3, 50)])
+    assert einc.compile(source).f.explain(noise(99, 4), 3).families["h"].window == "W"
