@@ -265,6 +265,7 @@ def _description(variant: Variant) -> str:
         *([f"lanes over {', '.join(lanes)}"] if lanes else []),
         *([f"register tiles over {', '.join(rows)}"] if rows else []),
         *(f"a linear scan along {name}" for name in dict.fromkeys(loop.index for loop in loops if loop.scan)),
+        *(["lanes outermost"] if variant.strategy.lanes else []),
         *(["tiled in time"] if variant.strategy.tiled_in_time else []),
         *(["by anti-diagonals"] if variant.strategy.antidiagonals else []),
         *(["work off the state in blocks of steps"] if variant.strategy.in_blocks else []),
