@@ -13,14 +13,13 @@ from einc.compiler.ir.intervals import Range, ends, lower_bounds, of_sizes, oper
 from einc.compiler.ir.loops import THREADS, Buffer, For, statements
 from einc.compiler.ir.plan import Compute, Independent, Step, Time, computes
 from einc.compiler.ir.printer import show
-from einc.compiler.ir.traversal import free_indices, reads, substitute, walk
+from einc.compiler.ir.traversal import free_indices, reads, sizes_in, substitute, walk
 from einc.compiler.lower.access import reads_in_reductions
 from einc.compiler.lower.bounds import extreme
 from einc.compiler.lower.routine import Lowered, LoweredStage
 from einc.compiler.lower.storage import Kept
 from einc.compiler.lower.variants import Variant
 from einc.compiler.schedule.report import FamilyReport, PlanReport, StageReport
-from einc.compiler.transform.editing import sizes_in
 from einc.compiler.transform.snapshots import sampling_of
 from einc.runtime.signature import ITEM_BYTES
 

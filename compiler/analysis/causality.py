@@ -77,8 +77,7 @@ def _edges(survey: Survey) -> list[Dependence]:
 
 
 def _sizes(equation: Equation) -> set[str]:
-    parts = (equation.body, *equation.domain)
-    return {variable.name for part in parts for variable in traversal.variables(part) if variable.is_size}
+    return set(traversal.sizes_in(equation.body, *equation.domain))
 
 
 class _Repair:

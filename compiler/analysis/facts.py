@@ -125,7 +125,7 @@ class Facts:
             if size_name in self._program.families:
                 equations = self._program.families[size_name].equations
                 parts = [part for equation in equations for part in (equation.body, *equation.domain)]
-                inner = sorted({v.name for part in parts for v in traversal.variables(part) if v.is_size})
+                inner = traversal.sizes_in(*parts)
                 own = {size_name} if any(map(self._is_data, traversal.reads(*parts))) else set()
                 self._sources[size_name] = frozenset(own).union(*map(self.data_sources, inner))
         return self._sources[size_name]

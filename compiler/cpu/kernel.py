@@ -14,8 +14,8 @@ from einc.compiler.cpu.processor import Processor
 from einc.compiler.ir.equations import Program
 from einc.compiler.ir.loops import Machine, Routine
 from einc.compiler.ir.operators import is_float
-from einc.compiler.ir.traversal import reads
-from einc.compiler.transform.editing import sizes_in, uses
+from einc.compiler.ir.traversal import reads, sizes_in
+from einc.compiler.transform.editing import uses
 from einc.runtime.abi import ENTRY, Artifact, Manifest, Slot
 
 

@@ -82,6 +82,10 @@ def rewrite(root: Expr, rule: Callable[[Expr], Expr]) -> Expr:
     return visit(root)
 
 
+def replaced(root: Expr, nodes: Mapping[Expr, Expr]) -> Expr:
+    return rewrite(root, lambda node: nodes.get(node, node))
+
+
 def variables(expr: Expr) -> frozenset[Variable]:
     """The sizes and free indices of an expression."""
     found: frozenset[Variable] | None = expr.__dict__.get("_variables")
@@ -99,6 +103,10 @@ def variables(expr: Expr) -> frozenset[Variable]:
 
 def free_indices(expr: Expr) -> frozenset[str]:
     return frozenset(variable.name for variable in variables(expr) if not variable.is_size)
+
+
+def sizes_in(*exprs: Expr) -> list[str]:
+    return sorted({variable.name for expr in exprs for variable in variables(expr) if variable.is_size})
 
 
 def fresh_name(name: str, taken: Callable[[str], bool]) -> str:

@@ -12,7 +12,7 @@ from einc.compiler.ir import build
 from einc.compiler.ir.expressions import Affine, Expr, Read, index, integer
 from einc.compiler.ir.intervals import Range, lower_bounds, of_sizes, upper_bounds
 from einc.compiler.ir.loops import Block, Buffer, For, Statement, Store, rebuild, subscript, tile_of
-from einc.compiler.ir.traversal import free_indices, rewrite
+from einc.compiler.ir.traversal import free_indices, replaced
 from einc.compiler.lower.access import Access, accesses, is_unrolled, lanes_for, pattern
 from einc.compiler.lower.bounds import earliest
 from einc.compiler.lower.context import Context
@@ -52,7 +52,7 @@ def pack_operands(context: Context, block: Block) -> tuple[Block, dict[str, Buff
         if not isinstance(statement, Store) or statement not in renamed:
             return [statement]
         reads = renamed[statement]
-        return [replace(statement, value=rewrite(statement.value, lambda node: reads.get(node, node)))]
+        return [replace(statement, value=replaced(statement.value, reads))]
 
     return (*copies, *rebuild(block, rule)), buffers
 

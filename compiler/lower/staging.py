@@ -17,7 +17,7 @@ from einc.compiler.ir import build
 from einc.compiler.ir.expressions import Affine, Expr, Read, Variable, index, integer
 from einc.compiler.ir.intervals import Range, ends, greatest, least, lower_bounds, upper_bounds
 from einc.compiler.ir.loops import Block, Buffer, For, If, Statement, Store, statements, subscript, tile_of
-from einc.compiler.ir.traversal import free_indices, rewrite
+from einc.compiler.ir.traversal import free_indices, replaced
 from einc.compiler.lower.access import Access, accesses, is_unrolled, pattern
 from einc.compiler.lower.bounds import earliest, latest
 from einc.compiler.lower.context import Context
@@ -165,7 +165,7 @@ class _Stager:
             new: Statement = statement
             if isinstance(statement, Store):
                 reads = self.new_reads.get(statement, {})
-                value = rewrite(statement.value, lambda node: reads.get(node, node))  # noqa: B023
+                value = replaced(statement.value, reads)
                 new = Store(self.new_targets.get(statement, statement.array), statement.subscripts, value)
             elif isinstance(statement, For | If):
                 new = replace(statement, body=self.rebuilt(statement.body))

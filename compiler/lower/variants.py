@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from einc.compiler.ir.expressions import Affine
 from einc.compiler.ir.loops import Block, Buffer, For, If
 from einc.compiler.ir.plan import Independent, Step, Time, computes
+from einc.compiler.ir.traversal import sizes_in
 from einc.compiler.lower.access import accesses, is_unrolled, lanes_for
 from einc.compiler.lower.blocks import split_in_blocks
 from einc.compiler.lower.constants import write_constants_once
@@ -25,7 +26,6 @@ from einc.compiler.lower.staging import stage_rows
 from einc.compiler.lower.storage import Kept, assign_storage
 from einc.compiler.lower.trapezoids import STEPS_IN_A_TRAPEZOID, in_trapezoids
 from einc.compiler.lower.wavefront import by_antidiagonals
-from einc.compiler.transform.editing import sizes_in
 
 _MOST_VARIANTS = 3
 _MOST_HAND_OFFS = 6

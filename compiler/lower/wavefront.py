@@ -25,7 +25,7 @@ from einc.compiler.ir.loops import (
     subscript,
     tile_of,
 )
-from einc.compiler.ir.traversal import free_indices, rewrite
+from einc.compiler.ir.traversal import free_indices, replaced, rewrite
 from einc.compiler.lower.access import Access, accesses, lanes_for
 from einc.compiler.lower.context import Context
 from einc.compiler.lower.partition import main_store, specialised
@@ -213,7 +213,7 @@ class _Table:
         def rule(statement: Statement) -> list[Statement]:
             if not isinstance(statement, Store):
                 return [statement]
-            return [replace(statement, value=rewrite(statement.value, lambda node: copies.get(node, node)))]
+            return [replace(statement, value=replaced(statement.value, copies))]
 
         return rebuild(self.after, rule), captures
 

@@ -10,12 +10,12 @@ from dataclasses import dataclass
 
 import networkx as nx
 
-from einc.compiler.analysis.dependences import Dependence
+from einc.compiler.analysis.dependences import Dependence, circles
 from einc.compiler.analysis.facts import Facts
 from einc.compiler.ir.equations import Equation, Program
 from einc.compiler.ir.expressions import Affine, Variable, index
 from einc.compiler.ir.traversal import free_indices
-from einc.compiler.transform.timelines import cycles, preferred_time_axis
+from einc.compiler.transform.timelines import preferred_time_axis
 
 # One axis of each family, by name.
 Axis = Mapping[str, int]
@@ -56,7 +56,7 @@ class Grouping:
             for end in {edge.writer, edge.reader}:
                 self.touching[end].append(edge)
         self.group_of = {equation: Group([equation]) for equation in equations}
-        for component in cycles(equations, edges):
+        for component, _ in circles(equations, edges):
             time = preferred_time_axis(program, component, edges, free)
             axes = {equation.family: time.axes[equation.family] for equation in component}
             self.group_of.update(dict.fromkeys(component, Group(component, axes, time.reverse)))
@@ -239,7 +239,7 @@ class Grouping:
     def _share_rows(self, a: Group, b: Group, name: str) -> bool:
         together = self._together(a, b)
         axes = self.independent_axes(together)
-        recurs = bool(cycles(together, self.edges_within(together)))
+        recurs = bool(circles(together, self.edges_within(together)))
         return bool(axes) and axes[0][name] == self.free[name][0] and not recurs and self._may_merge(a, b)
 
     def _fusable(self, first: Group, second: Group, whole: bool) -> bool:
@@ -250,7 +250,7 @@ class Grouping:
         if not axes or (whole and any(len(self.free[e.family]) > len(axes) for e in together)):
             return False
         for group in (first, second):
-            recurs = bool(cycles(group.equations, self.edges_within(group.equations)))
+            recurs = bool(circles(group.equations, self.edges_within(group.equations)))
             if recurs and len(self.independent_axes(group.equations)) > len(axes):
                 return False
         crossing = [

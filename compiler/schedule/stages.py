@@ -9,9 +9,9 @@ from einc.compiler.analysis.facts import Facts
 from einc.compiler.ir.equations import Equation, Program
 from einc.compiler.ir.expressions import Check, Reduce, Variable, index
 from einc.compiler.ir.plan import Compute, Independent, Stages, Step, Time
-from einc.compiler.ir.traversal import fresh_name, substitute, walk
+from einc.compiler.ir.traversal import fresh_name, sizes_in, substitute, walk
 from einc.compiler.schedule.groups import Axis, Group, Grouping
-from einc.compiler.transform.editing import sizes_in, sizes_used, uses
+from einc.compiler.transform.editing import sizes_used, uses
 
 # The loop index that each bound axis of each family has.
 _Bound = Mapping[tuple[str, int], str]

@@ -8,11 +8,7 @@ import networkx as nx
 from einc.compiler.ir.equations import Equation, Family, Input, Program
 from einc.compiler.ir.expressions import Affine, Expr, Op, Read, Reduce, index, integer
 from einc.compiler.ir.operators import OPERATORS
-from einc.compiler.ir.traversal import reads, variables, walk
-
-
-def sizes_in(*exprs: Expr) -> list[str]:
-    return sorted({variable.name for expr in exprs for variable in variables(expr) if variable.is_size})
+from einc.compiler.ir.traversal import reads, sizes_in, walk
 
 
 def box(array: Input | Family) -> tuple[tuple[Affine, ...], tuple[Affine, ...]]:

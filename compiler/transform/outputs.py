@@ -12,8 +12,8 @@ import networkx as nx
 
 from einc.compiler.ir.equations import Equation, Family, Program
 from einc.compiler.ir.expressions import integer
-from einc.compiler.ir.traversal import fresh_name
-from einc.compiler.transform.editing import between, cell, sizes_in, uses
+from einc.compiler.ir.traversal import fresh_name, sizes_in
+from einc.compiler.transform.editing import between, cell, uses
 
 
 def separate_outputs(program: Program, kept_whole: Collection[str] = ()) -> Program:

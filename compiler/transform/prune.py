@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 from einc.compiler.ir.equations import Program
-from einc.compiler.transform.editing import sizes_in, uses
+from einc.compiler.ir.traversal import sizes_in
+from einc.compiler.transform.editing import uses
 
 
 def prune(program: Program) -> Program:

@@ -13,8 +13,8 @@ from einc.compiler.ir import build
 from einc.compiler.ir.equations import Equation, Family, Program, Sampling
 from einc.compiler.ir.expressions import Affine, Expr, Op, Read, index, integer
 from einc.compiler.ir.intervals import Range, ends, greatest, least, lower_bounds, of_sizes, upper_bounds
-from einc.compiler.ir.traversal import free_indices, fresh_name, reads
-from einc.compiler.transform.editing import between, sizes_in
+from einc.compiler.ir.traversal import free_indices, fresh_name, reads, sizes_in
+from einc.compiler.transform.editing import between
 from einc.compiler.transform.extraction import Extractor, Scope
 from einc.compiler.transform.timelines import Timelines
 

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import networkx as nx
 
-from einc.compiler.analysis.dependences import Dependence, dependences
+from einc.compiler.analysis.dependences import Dependence, circles, dependences
 from einc.compiler.analysis.facts import Facts
 from einc.compiler.analysis.order import TimeAxis, time_axes
 from einc.compiler.ir.equations import Equation, Program
 from einc.compiler.ir.expressions import Affine, Expr, index
-from einc.compiler.ir.traversal import free_indices, reads
-from einc.compiler.transform.editing import sizes_in, uses
+from einc.compiler.ir.traversal import free_indices, reads, sizes_in
+from einc.compiler.transform.editing import uses
 
 _FEW_STEPS = 16
 
@@ -38,24 +38,13 @@ def preferred_time_axis(
         family = program.families[component[0].family]
         steps = family.upper[choice.axes[family.name]] - family.lower[choice.axes[family.name]]
         followed = any(free_indices(e.read.subscripts[choice.axes[e.writer.family]]) for e in leaving)
-        within = (e.same_step(choice.axes[e.writer.family], choice.axes[e.reader.family]) for e in inner)
-        is_enough = not cycles(component, filter(None, within))
+        is_enough = not circles(component, choice.same_step(inner))
         return bool(steps.terms) or steps.constant > _FEW_STEPS, is_enough, followed
 
     best = max(time_axes(component, inner, free), key=merit, default=None)
     if best is None:
         raise UnorderedError(", ".join(equation.family for equation in component))
     return best
-
-
-def cycles(equations: Sequence[Equation], edges: Iterable[Dependence]) -> list[list[Equation]]:
-    """The sets of equations that need each other, each in the order given."""
-    graph: nx.DiGraph[Equation] = nx.DiGraph()
-    graph.add_nodes_from(equations)
-    graph.add_edges_from((edge.writer, edge.reader) for edge in edges)
-    place = {equation: number for number, equation in enumerate(equations)}
-    components = [sorted(c, key=place.__getitem__) for c in nx.strongly_connected_components(graph)]
-    return [c for c in components if len(c) > 1 or graph.has_edge(c[0], c[0])]
 
 
 @dataclass(frozen=True)
@@ -82,7 +71,7 @@ class Timelines:
         self._waits: dict[str, frozenset[int]] = {}
         edges = dependences(program, facts)
         free = {name: range(len(family.indices)) for name, family in program.families.items()}
-        for number, component in enumerate(cycles(program.equations, edges)):
+        for number, (component, _) in enumerate(circles(program.equations, edges)):
             time = preferred_time_axis(program, component, edges, free)
             for equation in component:
                 self.of[equation.family] = Timeline(
