@@ -50,7 +50,7 @@ def compile_kernel(module: Module, signature: Signature, settings: Settings) -> 
     from einc.compiler.cpu.kernel import build_artifact  # Numba takes a second to import
 
     with deep_stack(), _without_collections():
-        lowered = plan(analyse(elaborate(module, signature)), settings)
+        lowered = plan(equations(module, signature), settings)
         return build_artifact(lowered.routine, settings.processor, settings.machine)
 
 
@@ -62,8 +62,12 @@ def explain_kernel(
     threads: int,
 ) -> PlanReport:
     with deep_stack():
-        program = analyse(elaborate(module, signature))
+        program = equations(module, signature)
         return explain(program, plan(program, settings), inputs, threads)
+
+
+def equations(module: Module, signature: Signature) -> Program:
+    return analyse(elaborate(module, signature))
 
 
 @contextmanager

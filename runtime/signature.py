@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from einc.runtime.errors import Span
+from einc.runtime.transforms import Transform
 
 DType: TypeAlias = Literal["f32", "f64", "i8", "u8", "i16", "i32", "i64", "bool"]
 ITEM_BYTES: dict[DType, int] = {"f32": 4, "f64": 8, "i8": 1, "u8": 1, "i16": 2, "i32": 4, "i64": 8, "bool": 1}
@@ -105,6 +106,7 @@ class Signature:
     float_type: Literal["f32", "f64"] = "f64"
     sizes: tuple[tuple[str, int], ...] = ()
     observed: tuple[str, ...] = ()
+    transforms: tuple[Transform, ...] = ()
 
 
 # How outputs are put together for the caller: an integer is the number of an output, a string is itself.
