@@ -3,18 +3,14 @@
 import atexit
 import gc
 import json
-import sys
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 import einc
-from einc.runtime.errors import Diagnostic, EincError, EincWarning, error
+from einc.runtime.errors import Diagnostic, EincError, error
+from einc.terminal import diagnostics, record, report
 
 if TYPE_CHECKING:
     from einc.kernels import Kernel
@@ -64,10 +60,10 @@ def check(files: Files, as_json: AsJson = False) -> None:
 
     found = [(file, finding) for file in files for finding in findings(file)]
     if as_json:
-        print(json.dumps([_record(file, finding) for file, finding in found], indent=2))
+        print(json.dumps([record(file, finding) for file, finding in found], indent=2))
     else:
         for _, finding in found:
-            _report(finding)
+            report(finding)
     if any(isinstance(finding, EincError) for _, finding in found):
         raise typer.Exit(1)
 
@@ -88,7 +84,7 @@ def build(
         other = folders.setdefault(output / file.stem, file)
         if other.resolve() != file.resolve():
             raise typer.BadParameter(f"`{other}` and `{file}` would both be built as `{output / file.stem}`")
-    with _diagnostics():
+    with diagnostics():
         check_target(target)
         # Nothing is replaced until everything has compiled.
         packages = {folder: package_files(file) for folder, file in folders.items()}
@@ -112,7 +108,7 @@ def run(
 
     if output and output.suffix.lower() != ".npz":
         raise typer.BadParameter("results are saved in a `.npz` file", param_hint="-o")
-    with _diagnostics():
+    with diagnostics():
         kernel, arguments = _kernel_and_arguments(file, call or [])
         result = kernel(**arguments)
         if output:
@@ -124,7 +120,7 @@ def run(
 @app.command()
 def explain(file: File, call: Call = None, as_json: AsJson = False) -> None:
     """Show a kernel's plan. Without arguments, sizes stay symbolic."""
-    with _diagnostics():
+    with diagnostics():
         kernel, arguments = _kernel_and_arguments(file, call or [])
         plan = kernel.explain(**arguments)
         print(plan.to_json() if as_json else plan)
@@ -166,50 +162,3 @@ def _chosen_kernel(file: Path, name: str | None) -> "Kernel":
         return next(iter(kernels.values()))
     problem = f"`{file}` has no kernel `{name}`" if name else f"name a kernel of `{file}`"
     raise typer.BadParameter(f"{problem}; it has {', '.join(kernels)}")
-
-
-@contextmanager
-def _diagnostics() -> Iterator[None]:
-    """Warnings and the error go to standard error, and an error ends the command with status 1."""
-    failure = None
-    with warnings.catch_warnings(record=True, action="always", category=EincWarning) as caught:
-        try:
-            yield
-        except EincError as raised:
-            failure = raised
-    assert caught is not None
-    for text in {str(warning.message): warning.message for warning in caught}.values():
-        _report(text)
-    if failure:
-        _report(failure)
-        raise typer.Exit(1)
-
-
-def _report(finding: Exception | str) -> None:
-    from rich.console import Console
-    from rich.text import Text
-
-    colour = "red" if isinstance(finding, EincError) else "yellow"
-    text = Text(f"{finding}\n")
-    text.highlight_regex(r"\A\w+\[[\w-]+\]", f"bold {colour}")
-    text.highlight_regex(r"(?m)^ *\| +(?P<bold>\^+.*)$", colour)
-    text.highlight_regex(r"(?m)^ *(\d* \||-->|=)", "blue")
-    Console(file=sys.stderr, force_terminal=sys.stderr.isatty(), soft_wrap=True).print(text)
-
-
-def _record(file: Path, finding: EincError | EincWarning) -> dict[str, object]:
-    """A finding as editors want it. One with no place in the source has null for its line and column."""
-    diagnostic = finding.diagnostic
-    span = diagnostic.span
-    return {
-        "severity": "error" if isinstance(finding, EincError) else "warning",
-        "code": diagnostic.code,
-        "message": diagnostic.message,
-        "file": span.file if span else str(file),
-        "line": finding.line,
-        "column": finding.column,
-        "width": span.width if span else None,
-        "label": diagnostic.label,
-        "help": diagnostic.help,
-        "notes": [{"message": note, **(asdict(place) if place else {})} for note, place in diagnostic.notes],
-    }

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from einc.compiler.analysis.facts import Facts
+from einc.compiler.explain.schedules import description
 from einc.compiler.ir import build
 from einc.compiler.ir.equations import Family, Program
 from einc.compiler.ir.evaluator import Evaluator
@@ -208,14 +209,14 @@ class _Explainer:
         results = dict(zip(self.program.outputs, self.source.outputs, strict=True))
         families = (results.get(compute.family, compute.family) for compute in computes(stage.step))
         names = (self.source.arrays[name].origin.name for name in families if name in self.source.arrays)
-        schedule = _description(variant)
+        schedule = description(variant)
         if variant.sharings:
             workers = self._value(stage.workers)
             schedule += (
                 "; threads by size" if workers is None else f"; {workers} thread{'s' * (workers != 1)}"
             )
         reason = "used at other sizes" if self._value(stage.chosen) is None else "slower at these sizes"
-        declined = [f"{_description(other)}: {reason}" for other in stage.variants if other is not variant]
+        declined = [f"{description(other)}: {reason}" for other in stage.variants if other is not variant]
         declined += _missed(stage.step, variant)
         return StageReport(tuple(dict.fromkeys(filter(None, names))), schedule, tuple(declined))
 
@@ -248,27 +249,3 @@ def _missed(step: Step, variant: Variant) -> list[str]:
         return []
     batch = [] if isinstance(step, Independent) else [_NO_BATCH]
     return [*batch, _NO_SCAN if depth == 1 else _NO_ANTIDIAGONALS]
-
-
-def _description(variant: Variant) -> str:
-    loops = [s for s in statements(variant.block) if isinstance(s, For) and "#" not in s.index]
-    times = dict.fromkeys(
-        f"{loop.index}{' reversed' * (loop.order == 'reverse')}" for loop in loops if loop.in_order
-    )
-    lanes = dict.fromkeys(loop.index for loop in loops if loop.lanes > 1)
-    rows = dict.fromkeys(loop.index for loop in loops if loop.lanes == 1 and loop.copies > 1)
-    copied = [name.partition("#") for name in variant.buffers if name not in variant.kept]
-    copies = {array: "packed" in role for array, _, role in copied if not variant.strategy.antidiagonals}
-    parts = [
-        *([f"time along {', then '.join(times)}"] if times else []),
-        *([f"lanes over {', '.join(lanes)}"] if lanes else []),
-        *([f"register tiles over {', '.join(rows)}"] if rows else []),
-        *(f"a linear scan along {name}" for name in dict.fromkeys(loop.index for loop in loops if loop.scan)),
-        *(["lanes outermost"] if variant.strategy.lanes else []),
-        *(["tiled in time"] if variant.strategy.tiled_in_time else []),
-        *(["by anti-diagonals"] if variant.strategy.antidiagonals else []),
-        *(["work off the state in blocks of steps"] if variant.strategy.in_blocks else []),
-        *(f"{name} {'packed' if packed else 'in transposed tiles'}" for name, packed in copies.items()),
-        *(["each step shared out"] if variant.strategy.threads_in_a_step else []),
-    ]
-    return "; ".join(parts) or "one loop nest"

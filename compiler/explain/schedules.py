@@ -1,0 +1,28 @@
+"""A variant's schedule in words."""
+
+from einc.compiler.ir.loops import For, statements
+from einc.compiler.lower.variants import Variant
+
+
+def description(variant: Variant) -> str:
+    loops = [s for s in statements(variant.block) if isinstance(s, For) and "#" not in s.index]
+    times = dict.fromkeys(
+        f"{loop.index}{' reversed' * (loop.order == 'reverse')}" for loop in loops if loop.in_order
+    )
+    lanes = dict.fromkeys(loop.index for loop in loops if loop.lanes > 1)
+    rows = dict.fromkeys(loop.index for loop in loops if loop.lanes == 1 and loop.copies > 1)
+    copied = [name.partition("#") for name in variant.buffers if name not in variant.kept]
+    copies = {array: "packed" in role for array, _, role in copied if not variant.strategy.antidiagonals}
+    parts = [
+        *([f"time along {', then '.join(times)}"] if times else []),
+        *([f"lanes over {', '.join(lanes)}"] if lanes else []),
+        *([f"register tiles over {', '.join(rows)}"] if rows else []),
+        *(f"a linear scan along {name}" for name in dict.fromkeys(loop.index for loop in loops if loop.scan)),
+        *(["lanes outermost"] if variant.strategy.lanes else []),
+        *(["tiled in time"] if variant.strategy.tiled_in_time else []),
+        *(["by anti-diagonals"] if variant.strategy.antidiagonals else []),
+        *(["work off the state in blocks of steps"] if variant.strategy.in_blocks else []),
+        *(f"{name} {'packed' if packed else 'in transposed tiles'}" for name, packed in copies.items()),
+        *(["each step shared out"] if variant.strategy.threads_in_a_step else []),
+    ]
+    return "; ".join(parts) or "one loop nest"
