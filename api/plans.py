@@ -11,7 +11,10 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from einc.compiler.explain import explain
+from einc.compiler.pipeline import plan
 from einc.compiler.schedule.report import FamilyReport, StageReport
+from einc.subjects import Subject
 
 _COLUMNS = ("family", "line", "type", "shape", "axes", "window", "storage", "bytes")
 
@@ -65,6 +68,12 @@ class Plan:
             )
             for name, family in self.families.items()
         ]
+
+
+def plan_of(subject: Subject) -> Plan:
+    with subject.compiling() as (program, settings):
+        report = explain(program, plan(program, settings), subject.inputs, subject.options.thread_count())
+    return Plan(report.kernel, report.families, report.stages)
 
 
 def _summary(stage: StageReport) -> str:
