@@ -11,6 +11,7 @@ from contextlib import contextmanager, nullcontext
 from llvmlite import ir
 
 from einc.compiler.cpu import allocation, progress
+from einc.compiler.cpu.clock import read_clock
 from einc.compiler.cpu.code import I64, LANE, Code, Lanes, Values, first_lanes, repeat, smaller, stored_type
 from einc.compiler.cpu.instructions import llvm_type
 from einc.compiler.cpu.memory import load_cells, store_cells
@@ -28,6 +29,7 @@ from einc.compiler.ir.loops import (
     Await,
     Block,
     ClaimOutputs,
+    Clock,
     Evaluate,
     For,
     If,
@@ -84,6 +86,8 @@ class Statements:
                         self.memory.address(cell.array, cell.subscripts),
                         self._value(value),
                     )
+                case Clock(cell):
+                    read_clock(self.code.builder, self.memory.address(cell.array, cell.subscripts))
                 case Evaluate(value):
                     self.emitter.values([value])
                 case Allocate():

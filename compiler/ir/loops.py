@@ -206,6 +206,13 @@ class Await:
 
 
 @dataclass(frozen=True, eq=False)
+class Clock:
+    """Sets an i64 cell to the seconds of a steady clock, and the next cell to its nanoseconds."""
+
+    cell: Read
+
+
+@dataclass(frozen=True, eq=False)
 class Allocate:
     """Gives a heap or worker buffer its memory, `copies` times over, or fails with `fault`."""
 
@@ -241,6 +248,7 @@ Statement: TypeAlias = (
     | Prefetch
     | Report
     | Await
+    | Clock
     | Allocate
     | Release
     | ClaimOutputs
