@@ -35,27 +35,43 @@ __all__ = [
     "EincError",
     "EincWarning",
     "FileError",
+    "Graph",
     "Kernel",
     "LimitError",
     "MissingFileError",
     "Module",
     "Plan",
+    "Profile",
     "ShapeError",
     "TypeMismatchError",
     "compile",
     "load",
 ]
 
+
+def load_ipython_extension(shell: "InteractiveShell") -> None:
+    """What `%load_ext einc` calls."""
+    from einc.notebooks import extend
+
+    extend(shell)
+
+
 if TYPE_CHECKING:
+    from IPython.core.interactiveshell import InteractiveShell
+
+    from einc.graphs import Graph
     from einc.kernels import Kernel
     from einc.modules import Module, compile, load
     from einc.plans import Plan
+    from einc.profiles import Profile
 else:
     # These bring in NumPy and LLVM, which `einc check` has no time for.
     _HOMES = {
+        "Graph": "graphs",
         "Kernel": "kernels",
         "Module": "modules",
         "Plan": "plans",
+        "Profile": "profiles",
         "compile": "modules",
         "load": "modules",
     }

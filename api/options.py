@@ -4,19 +4,42 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Integral
+from typing import Literal, TypeAlias
 
 from einc.runtime.errors import Diagnostic, EincError, error
 from einc.runtime.threads import available_cores
 
 MAX_THREADS = 1024
 
+Target: TypeAlias = Literal["cpu", "cuda"]
+
+
+@dataclass(frozen=True)
+class Mapped:
+    """`einc.vmap`, with the axis of each argument that it goes over."""
+
+    axes: tuple[tuple[str, int], ...]
+
+
+@dataclass(frozen=True)
+class Differentiated:
+    """`einc.grad` or `einc.value_and_grad`."""
+
+    wrt: tuple[str, ...]
+    with_value: bool
+
 
 @dataclass(frozen=True)
 class Options:
+    """`derivations` are in the order in which they were applied."""
+
+    target: Target = "cpu"
     threads: int | None = None
     exact: bool = False
+    checkpoint: bool = False
     sizes: tuple[tuple[str, int], ...] = ()
     observed: tuple[str, ...] = ()
+    derivations: tuple[Mapped | Differentiated, ...] = ()
 
     def thread_count(self) -> int:
         if self.threads:
@@ -29,11 +52,15 @@ class Options:
         return min(int(setting), available_cores())
 
 
-def check_target(target: str) -> None:
-    if target == "cuda":
-        raise error(Diagnostic("unsupported", "einc has no CUDA back end", help="use the target `cpu`"))
-    if target != "cpu":
+def checked_target(target: object) -> Target:
+    if not isinstance(target, str) or target not in ("cpu", "cuda"):
         raise _invalid(f"`target` must be 'cpu' or 'cuda', not {target!r}")
+    return "cpu" if target == "cpu" else "cuda"
+
+
+def check_target(target: str) -> None:
+    if checked_target(target) == "cuda":
+        raise error(Diagnostic("unsupported", "einc has no CUDA back end", help="use the target `cpu`"))
 
 
 def checked_threads(threads: object) -> int:

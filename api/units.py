@@ -6,27 +6,25 @@ The compiler is imported only when it is needed, and Numba only when something h
 import os
 import sys
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
 from traceback import walk_stack
 from typing import TYPE_CHECKING, Literal
 
-import numpy as np
-
+from einc.options import Target, check_target
 from einc.runtime.abi import Artifact
 from einc.runtime.cache import Entry, cache_folder, read_entry, remember
 from einc.runtime.calls import Executable
 from einc.runtime.errors import Diagnostic, EincWarning
 from einc.runtime.identity import digest, key_for
 from einc.runtime.locking import TOOLCHAIN
-from einc.runtime.signature import Declaration, FunctionKind, Kind, ListKind, Signature, Source, TupleKind
+from einc.runtime.signature import Declaration, FunctionKind, Signature, Source, flattened
 from einc.support import support
 
 if TYPE_CHECKING:
     from einc.compiler import frontend
-    from einc.compiler.schedule.report import PlanReport
 
 
 @dataclass(frozen=True)
@@ -65,27 +63,30 @@ class Unit:
                 self._module = _load_module(self._source)
             return self._module
 
-    def executable(self, signature: Signature, exact: bool, functions: Sequence["Unit"]) -> Executable:
+    def executable(
+        self, signature: Signature, exact: bool, functions: Sequence["Unit"], target: Target = "cpu"
+    ) -> Executable:
         """`functions` are the units of the kernels among the arguments.
 
         Two loads of one file have the same `FunctionKind`, though a module that it uses may have changed.
         """
-        key = (signature, exact, *(unit.stamp for unit in functions))
+        key = (signature, exact, target, *(unit.stamp for unit in functions))
         if key not in self._executables:
             with TOOLCHAIN:
                 if key not in self._executables:
-                    self._executables[key] = self._link(signature, exact)
+                    self._executables[key] = self._link(signature, exact, target)
         return self._executables[key]
 
-    def artifact(self, signature: Signature, exact: bool) -> Artifact:
+    def artifact(self, signature: Signature, exact: bool, target: Target = "cpu") -> Artifact:
+        check_target(target)
         if self._prebuilt:
             built = read_entry(self._prebuilt.code_folder, prebuilt_key(self.stamp, signature, exact))
             if built:
                 return built.artifact()
         with TOOLCHAIN:
             # The compiler reads the modules of function arguments as they are now.
-            functions = _functions(kind for _, kind in signature.arguments)
-            passed = [_load_module(function.source).sources for function in functions]
+            kinds = flattened(kind for _, kind in signature.arguments)
+            passed = [_load_module(kind.source).sources for kind in kinds if isinstance(kind, FunctionKind)]
             key = key_for(self.module.sources, passed, signature, exact)
             if cached := read_entry(cache_folder(), key):
                 return cached.artifact()
@@ -95,22 +96,14 @@ class Unit:
         remember(key, Entry.of(artifact))
         return artifact
 
-    def report(
-        self, signature: Signature, exact: bool, inputs: Sequence[np.ndarray] | None, threads: int
-    ) -> "PlanReport":
-        with TOOLCHAIN:
-            from einc.compiler.pipeline import Settings, explain_kernel
-
-            return explain_kernel(self.module, signature, Settings(exact=exact), inputs, threads)
-
     def default_signature(self, kernel: str, float_type: Literal["f32", "f64"]) -> Signature:
         with TOOLCHAIN:
             from einc.compiler.frontend import default_signature
 
             return default_signature(self.module, kernel, float_type)
 
-    def _link(self, signature: Signature, exact: bool) -> Executable:
-        artifact = self.artifact(signature, exact)
+    def _link(self, signature: Signature, exact: bool, target: Target) -> Executable:
+        artifact = self.artifact(signature, exact, target)
         for warning in artifact.manifest.warnings:
             _warn(warning)
         return Executable(artifact, support(self._prebuilt.code_folder) if self._prebuilt else support())
@@ -120,15 +113,6 @@ def _load_module(source: Source) -> "frontend.Module":
     from einc.compiler.frontend import load_module
 
     return load_module(source)
-
-
-def _functions(kinds: Iterable[Kind]) -> Iterator[FunctionKind]:
-    for kind in kinds:
-        match kind:
-            case FunctionKind():
-                yield kind
-            case TupleKind(items) | ListKind(items):
-                yield from _functions(items)
 
 
 def _warn(warning: Diagnostic) -> None:

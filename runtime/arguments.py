@@ -7,12 +7,14 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from einc.runtime.arrays import Place, converted, real_array, refuse_masked
+from einc.runtime.arrays import Place, check_convertible, converted, real_array, refuse_masked
 from einc.runtime.dtypes import NUMPY_TYPES, nearest
+from einc.runtime.foreign import Foreign, Input, cells
 from einc.runtime.signature import (
     ArrayKind,
     ConstantKind,
     Declaration,
+    DType,
     FunctionKind,
     Kind,
     ListKind,
@@ -23,23 +25,24 @@ from einc.runtime.signature import (
 
 MAX_NESTING = 64
 
-# Replaces an object that only the layers above know (a tensor, a kernel) by an array or a `FunctionKind`.
+# Replaces an object that only the layers above know (a tensor, a kernel) by a `Foreign` or a `FunctionKind`.
 Adapter: TypeAlias = Callable[[object, Place], object]
 
 
 @dataclass(frozen=True)
 class Arguments:
-    """`inputs` holds one array for each `ArrayKind` of the signature, depth first."""
+    """`inputs` and `places` hold one item for each `ArrayKind` of the signature, depth first."""
 
     signature: Signature
-    inputs: tuple[np.ndarray, ...]
+    inputs: tuple[Input, ...]
+    places: tuple[Place, ...]
 
 
 @dataclass(frozen=True)
 class _Numbers:
     """A run-time value that waits for `float` to be settled. An empty list has no type of its own."""
 
-    array: np.ndarray
+    array: Input
     parameter: Parameter
     place: Place
     weak: bool
@@ -73,9 +76,10 @@ def convert(declaration: Declaration, given: Mapping[str, object], adapt: Adapte
             drafts[parameter.name] = reader.read(value, parameter, Place(parameter.name, parameter.span))
     votes = {numbers.float_vote() for numbers in reader.numbers} - {None}
     float_type: Literal["f32", "f64"] = "f32" if votes == {True} else "f64"
-    inputs: list[np.ndarray] = []
+    inputs: list[Input] = []
     kinds = tuple((name, _settle(draft, float_type, inputs)) for name, draft in drafts.items())
-    return Arguments(Signature(declaration.name, kinds, float_type), tuple(inputs))
+    places = tuple(numbers.place for numbers in reader.numbers)
+    return Arguments(Signature(declaration.name, kinds, float_type), tuple(inputs), places)
 
 
 def float_default(parameter: Parameter) -> float | None:
@@ -92,7 +96,15 @@ def float_default(parameter: Parameter) -> float | None:
     return None
 
 
-def _settle(draft: _Draft, float_type: Literal["f32", "f64"], inputs: list[np.ndarray]) -> Kind:
+def as_input(array: Input, dtype: DType, place: Place) -> Input:
+    """What a call holds for an input of that element type."""
+    if isinstance(array, Foreign):
+        check_convertible(array.dtype, dtype, place)
+        return array
+    return converted(array, dtype, place)
+
+
+def _settle(draft: _Draft, float_type: Literal["f32", "f64"], inputs: list[Input]) -> Kind:
     match draft:
         case _Group(make, items):
             return make(tuple(_settle(item, float_type, inputs) for item in items))
@@ -100,7 +112,7 @@ def _settle(draft: _Draft, float_type: Literal["f32", "f64"], inputs: list[np.nd
             declared = parameter.dtype or ("float" if typeless else nearest(array.dtype))
             dtype = float_type if declared == "float" else declared
             array = np.empty(array.shape, NUMPY_TYPES[dtype]) if typeless else array
-            inputs.append(converted(array, dtype, place))
+            inputs.append(as_input(array, dtype, place))
             return ArrayKind(dtype, array.ndim, weak and parameter.dtype is None)
         case _:
             return draft
@@ -158,7 +170,11 @@ class _Reader:
         return _Group(TupleKind, tuple(items))
 
     def numeric(self, value: object, parameter: Parameter, place: Place) -> _Draft:
-        array = real_array(value, place, floats_wanted=parameter.dtype in ("float", "f32", "f64"))
+        if isinstance(value, Foreign) and not parameter.const:
+            self.numbers.append(_Numbers(value, parameter, place, value.weak, typeless=False))
+            return self.numbers[-1]
+        floats_wanted = parameter.dtype in ("float", "f32", "f64")
+        array = real_array(_with_cells(value, place), place, floats_wanted)
         typeless = array.size == 0 and isinstance(value, list | tuple | range)
         if parameter.const:
             declared = parameter.dtype or nearest(array.dtype)
@@ -167,6 +183,12 @@ class _Reader:
         weak = isinstance(value, int | float) and not isinstance(value, np.generic)
         self.numbers.append(_Numbers(array, parameter, place, weak, typeless))
         return self.numbers[-1]
+
+
+def _with_cells(value: object, place: Place) -> object:
+    if isinstance(value, list | tuple) and not _only_numbers(value):
+        return [_with_cells(item, place) for item in value]
+    return cells(value, place) if isinstance(value, Foreign) else value
 
 
 def _constant(value: Any) -> _Draft:

@@ -72,17 +72,22 @@ def _from_huge_integers(array: np.ndarray, place: Place, floats_wanted: bool) ->
         raise place.refusal("holds an integer that does not fit in f64") from None
 
 
+def check_convertible(given: np.dtype, dtype: DType, place: Place) -> None:
+    kind = NUMPY_TYPES[dtype].kind
+    if given.kind not in _ACCEPTED_KINDS[kind]:
+        raise place.refusal(
+            f"must hold {_KIND_NAMES[kind]} ({dtype}), but was given "
+            f"{_KIND_NAMES[given.kind]} ({nearest(given)})",
+            "convert it first, if that is what you mean",
+        )
+
+
 def converted(array: np.ndarray, dtype: DType, place: Place) -> np.ndarray:
     """The array with that element type, aligned and in C order. It is copied only if it has to be."""
     target = NUMPY_TYPES[dtype]
     if array.dtype == target and array.flags.c_contiguous and array.flags.aligned:
         return array
-    if array.dtype.kind not in _ACCEPTED_KINDS[target.kind]:
-        raise place.refusal(
-            f"must hold {_KIND_NAMES[target.kind]} ({dtype}), but was given "
-            f"{_KIND_NAMES[array.dtype.kind]} ({nearest(array.dtype)})",
-            "convert it first, if that is what you mean",
-        )
+    check_convertible(array.dtype, dtype, place)
     try:
         with np.errstate(over="ignore", under="ignore", invalid="ignore"):
             copy = array.astype(target, order="C")

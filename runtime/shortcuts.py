@@ -1,16 +1,24 @@
 """Finds the route for later calls like one that has just been converted the long way."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from einc.runtime.abi import Port
-from einc.runtime.arguments import Arguments
 from einc.runtime.arrays import Place, converted
 from einc.runtime.routes import Action, Step, input_step, tuple_step
-from einc.runtime.signature import ArrayKind, ConstantKind, DType, FunctionKind, Kind, ListKind, TupleKind
+from einc.runtime.signature import (
+    ArrayKind,
+    ConstantKind,
+    DType,
+    FunctionKind,
+    Kind,
+    ListKind,
+    Signature,
+    TupleKind,
+)
 
 _SCALAR_CLASSES = frozenset({bool, int, float, *(np.dtype(code).type for code in "?bBhHiIlLqQefd")})
 # Floats are left out, since 0.0 and -0.0 are equal.
@@ -42,22 +50,25 @@ def with_dtypes(
     return [converted(v, dtypes[name], places[name]) if name in dtypes else v for name, v in given.items()]
 
 
-def shortcut(given: Mapping[str, object], arguments: Arguments, ports: tuple[Port, ...]) -> Shortcut | None:
+def shortcut(
+    given: Mapping[str, object], signature: Signature, arrays: Sequence[np.ndarray], ports: tuple[Port, ...]
+) -> Shortcut | None:
     """None if any value needs more than a change of its element type or layout.
 
     Whatever fits the steps has the same signature, because that depends on nothing that they leave open.
     """
-    inputs = iter(zip(ports, arguments.inputs, strict=True))
+    inputs = iter(zip(ports, arrays, strict=True))
     # A None that stands for the default is not in the signature.
     steps: dict[str, list[Step | None]] = {name: [Step(Action.EQUAL, type(None))] for name in given}
     defaults, dtypes = {}, {}
     # The key does not show the arrays in a tuple, which have a say in what `float` is.
     is_flat = tuple not in map(type, given.values())
-    for name, kind in arguments.signature.arguments:
-        if is_flat and type(given.get(name)) is np.ndarray and isinstance(kind, ArrayKind) and kind.rank:
+    for name, kind in signature.arguments:
+        value = given.get(name)
+        if is_flat and type(value) is np.ndarray and value.ndim and isinstance(kind, ArrayKind):
             steps[name], dtypes[name] = [input_step(next(inputs)[0], np.ndarray)], kind.dtype
         elif name in given:
-            steps[name] = list(_steps(given[name], kind, inputs))
+            steps[name] = list(_steps(value, kind, inputs))
             if None in steps[name]:
                 return None
         else:

@@ -1,5 +1,6 @@
 """What a kernel declares, and what one compilation of it assumes about its arguments."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
@@ -93,6 +94,16 @@ class FunctionKind:
 Kind: TypeAlias = ArrayKind | TupleKind | ListKind | ConstantKind | FunctionKind
 
 
+def flattened(kinds: Iterable[Kind]) -> Iterator[ArrayKind | ConstantKind | FunctionKind]:
+    """What is in the tuples and lists, depth first."""
+    for kind in kinds:
+        match kind:
+            case TupleKind(items) | ListKind(items):
+                yield from flattened(items)
+            case _:
+                yield kind
+
+
 @dataclass(frozen=True)
 class Signature:
     """Everything that selects one compilation of a kernel.
@@ -107,6 +118,11 @@ class Signature:
     sizes: tuple[tuple[str, int], ...] = ()
     observed: tuple[str, ...] = ()
     transforms: tuple[Transform, ...] = ()
+
+    def inputs(self) -> list[tuple[str, ArrayKind]]:
+        """The inputs before any transform, each with the parameter that it is part of."""
+        parts = ((name, part) for name, kind in self.arguments for part in flattened([kind]))
+        return [(name, part) for name, part in parts if isinstance(part, ArrayKind)]
 
 
 # How outputs are put together for the caller: an integer is the number of an output, a string is itself.

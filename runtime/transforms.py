@@ -7,6 +7,9 @@ the kernel itself, then those that each transformation has added.
 from dataclasses import dataclass
 from typing import TypeAlias
 
+# Where gradients stand in an argument: a position in `wrt`, None for a part that has none, or a tuple.
+Layout: TypeAlias = "int | tuple[Layout, ...] | None"
+
 
 @dataclass(frozen=True)
 class Batched:
@@ -17,11 +20,16 @@ class Batched:
 
 @dataclass(frozen=True)
 class Gradient:
-    """For a scalar result, `(result, gradients)`, with one gradient for each of the inputs `wrt`."""
+    """For a scalar result, `(result, gradients)`, with one gradient for each of the inputs `wrt`.
+
+    The gradients are a dict with the keys of `layout`, or a tuple if there is none. Without the value they
+    are the whole result.
+    """
 
     wrt: tuple[int, ...]
     with_value: bool = True
     checkpoint: bool = False
+    layout: tuple[tuple[str, Layout], ...] = ()
 
 
 @dataclass(frozen=True)

@@ -202,7 +202,7 @@ def test_options_add_up_and_pickle(m):
 @pytest.mark.parametrize(
     ("options", "code"),
     [
-        ({"target": "cuda"}, "unsupported"),
+        ({"checkpoint": "yes"}, "invalid-argument"),
         ({"target": "tpu"}, "invalid-argument"),
         ({"threads": 0}, "invalid-argument"),
         ({"threads": 1.5}, "invalid-argument"),

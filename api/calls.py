@@ -1,0 +1,150 @@
+"""A call with its arguments bound and converted: where every feature of a kernel starts."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from einc.derivations import derived
+from einc.frameworks import Framework, framework_of
+from einc.options import Options
+from einc.runtime.abi import Artifact
+from einc.runtime.arguments import as_input, convert
+from einc.runtime.arrays import Place, converted, real_array, refuse_masked
+from einc.runtime.binding import bind
+from einc.runtime.calls import Executable
+from einc.runtime.foreign import Foreign, Input, cells
+from einc.runtime.signature import Declaration, DType, FunctionKind, Signature
+from einc.runtime.transforms import Transform
+from einc.units import Unit
+
+
+@dataclass(frozen=True)
+class Code:
+    """All that selects compiled code. `functions` are the units of the kernels among the arguments."""
+
+    unit: Unit
+    signature: Signature
+    options: Options
+    functions: tuple[Unit, ...] = ()
+
+    @property
+    def declaration(self) -> Declaration:
+        return self.unit.declarations[self.signature.kernel]
+
+    def then(self, transform: Transform) -> "Code":
+        transforms = (*self.signature.transforms, transform)
+        return replace(self, signature=replace(self.signature, transforms=transforms))
+
+    def artifact(self) -> Artifact:
+        return self.unit.artifact(self.signature, self.options.exact, self.options.target)
+
+    def executable(self) -> Executable:
+        return self.unit.executable(self.signature, self.options.exact, self.functions, self.options.target)
+
+
+@dataclass(frozen=True)
+class Argument:
+    """One input of the code. NumPy's arrays have `dtype` already; another library's are left as they came."""
+
+    array: Input
+    dtype: DType
+    place: Place
+
+    def on_host(self) -> np.ndarray:
+        return converted(cells(self.array, self.place), self.dtype, self.place)
+
+
+@dataclass(frozen=True)
+class Call:
+    """Code and its inputs. `framework` is the library whose arrays are among them, and are to be returned."""
+
+    code: Code
+    inputs: tuple[Argument, ...]
+    framework: Framework | None = None
+
+    def then(self, transform: Transform, *extra: tuple[object, DType, Place]) -> "Call":
+        """The call with one more transform, and a value of any library for each input that this adds."""
+        adapter = _Adapter(framework=self.framework)
+        added = [adapter.argument(*each) for each in extra]
+        return Call(self.code.then(transform), (*self.inputs, *added), adapter.framework)
+
+    def arrays(self) -> list[np.ndarray]:
+        """The inputs as an `Executable` takes them."""
+        return [argument.on_host() for argument in self.inputs]
+
+    def run(self) -> Any:
+        return self.framework.bridge.run(self) if self.framework else self.run_on_host()
+
+    def run_on_host(self) -> Any:
+        return self.code.executable().run(self.arrays(), self.code.options.thread_count())
+
+
+class Definition:
+    """A kernel, without the ways of using it."""
+
+    def __init__(self, unit: Unit, name: str, options: Options) -> None:
+        self.unit = unit
+        self.declaration = unit.declarations[name]
+        self.settings = options
+
+    def bind(self, args: Sequence[object], kwargs: Mapping[str, object]) -> Call:
+        return self.bind_named(bind(self.declaration, args, kwargs))
+
+    def bind_named(self, given: Mapping[str, object]) -> Call:
+        """`given` holds the arguments by the names that the source has for their parameters."""
+        adapter = _Adapter()
+        arguments = convert(self.declaration, given, adapter.adapt)
+        kinds = arguments.signature.inputs()
+        inputs = zip(arguments.inputs, (kind.dtype for _, kind in kinds), arguments.places, strict=True)
+        code = self._code(arguments.signature, tuple(adapter.functions), symbolic=False)
+        return Call(code, tuple(Argument(*each) for each in inputs), adapter.framework)
+
+    def inspect(self, args: Sequence[object], kwargs: Mapping[str, object]) -> tuple[Code, Call | None]:
+        """For reports, which need no arguments. Without any, there is no call and `float` is f64."""
+        if args or kwargs or all(parameter.default is not None for parameter in self.declaration.parameters):
+            call = self.bind(args, kwargs)
+            return call.code, call
+        return self._code(self.unit.default_signature(self.declaration.name, "f64"), (), symbolic=True), None
+
+    def _code(self, signature: Signature, functions: tuple[Unit, ...], symbolic: bool) -> Code:
+        options = self.settings
+        signature = replace(signature, sizes=options.sizes, observed=options.observed)
+        return Code(self.unit, derived(signature, self.declaration, options, symbolic), options, functions)
+
+
+@dataclass
+class _Adapter:
+    """Turns the kernels and foreign arrays of one call into what the runtime knows, and remembers them."""
+
+    functions: list[Unit] = field(default_factory=list)
+    framework: Framework | None = None
+
+    def adapt(self, value: object, place: Place) -> object:
+        if isinstance(value, Definition):
+            if value.settings.observed:
+                hint = "observe the kernel that you call"
+                raise place.refusal("is a kernel with observed values", hint, code="unsupported")
+            if value.settings.derivations:
+                hint = "write the derivative or the batch in the source"
+                raise place.refusal("is a kernel made by `grad` or `vmap`", hint, code="unsupported")
+            self.functions.append(value.unit)
+            return FunctionKind(value.unit.anchored_source, value.declaration.name)
+        if framework := framework_of(value):
+            if self.framework and self.framework != framework:
+                mixed = f"mixes {self.framework.arrays} and {framework.arrays} in one call"
+                raise place.refusal(mixed, "pass one kind")
+            self.framework = framework
+            return framework.bridge.describe(value, place)
+        if hasattr(value, "__cuda_array_interface__"):
+            raise place.refusal("is a CUDA array", "copy it to the host first", code="unsupported")
+        return value
+
+    def argument(self, value: object, dtype: DType, place: Place) -> Argument:
+        refuse_masked(value, place)
+        adapted = self.adapt(value, place)
+        array = (
+            adapted if isinstance(adapted, Foreign) else real_array(adapted, place, dtype in ("f32", "f64"))
+        )
+        return Argument(as_input(array, dtype, place), dtype, place)
