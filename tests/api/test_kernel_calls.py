@@ -95,7 +95,7 @@ def test_a_repeated_call_converts_nothing_in_python(m, monkeypatch):
         lambda: m.twice(m.square, 3.0),
     ]
     first = [call() for call in calls]
-    monkeypatch.setattr("einc.kernels.convert", None)
+    monkeypatch.setattr("einc.calls.convert", None)
     assert [call() for call in calls] == first
 
 

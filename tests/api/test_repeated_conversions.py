@@ -13,7 +13,7 @@ def test_each_call_converts_its_own_values(monkeypatch):
     x, k = np.arange(6, dtype=">f4"), np.arange(3)
     np.testing.assert_array_equal(kernel(x[::2], k), np.float32([0, 3, 6]), strict=True)
     with monkeypatch.context() as patch:
-        patch.delattr("einc.kernels.convert")
+        patch.delattr("einc.calls.convert")
         np.testing.assert_array_equal(kernel(x[::-2], 2 * k), np.float32([5, 5, 5]), strict=True)
         with pytest.raises(einc.EincError, match="`k` holds 400"):
             kernel(x[::2], 200 * k)
