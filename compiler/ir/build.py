@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import Any
 
 import numpy as np
@@ -29,53 +29,64 @@ LARGEST_COEFFICIENT = 2**31
 
 
 def const(value: Any, dtype: DType) -> Expr:
+    if dtype == "i64" and type(value) is int and abs(value) < 2**63:
+        return integer(value)
     converted = operators.convert(value, dtype).item()
     return integer(converted) if dtype == "i64" else Const(converted, dtype)
 
 
 def literal(expr: Expr) -> float | int | bool | None:
     """The value of a constant expression, else None."""
-    match expr:
-        case Const(value) | Affine((), value):
-            return value
-    return None
+    if type(expr) is Affine:
+        return None if expr.terms else expr.constant
+    return expr.value if type(expr) is Const else None
 
 
 def op(name: str, *operands: Expr) -> Expr:
     dtype: DType = "bool" if operators.OPERATORS[name].predicate else operands[0].dtype
-    values = [literal(operand) for operand in operands]
+    values = list(map(literal, operands))
     if None not in values:
-        typed = tuple(operators.convert(value, operands[0].dtype) for value in values)
-        return const(operators.apply(name, typed, dtype), dtype)
-    return _simpler(name, operands) or Op(name, operands, dtype)
-
-
-def _simpler(name: str, operands: tuple[Expr, ...]) -> Expr | None:
-    if len(operands) == 2 and name in ("mul", "div", "quot") and literal(operands[1]) == 1:
+        return _folded(name, operands, dtype)
+    if name in ("mul", "div", "quot") and values[-1] == 1:
         return operands[0]
-    if name == "mul" and literal(operands[0]) == 1:
+    if name == "mul" and values[0] == 1:
         return operands[1]
-    match name, *operands:
-        case "add", Affine() as a, Affine() as b:
+    first, last = operands[0], operands[-1]
+    if type(first) is Affine and type(last) is Affine:
+        return _of_affines(name, first, last) or Op(name, operands, dtype)
+    if name == "not" and isinstance(first, Op) and first.name == "not":
+        return first.operands[0]
+    return Op(name, operands, dtype)
+
+
+@lru_cache(maxsize=4096)
+def _folded(name: str, operands: tuple[Expr, ...], dtype: DType) -> Expr:
+    typed = tuple(operators.convert(literal(operand), operands[0].dtype) for operand in operands)
+    return const(operators.apply(name, typed, dtype), dtype)
+
+
+def _of_affines(name: str, a: Affine, b: Affine) -> Expr | None:
+    match name:
+        case "add":
             return _modest(a + b)
-        case "sub", Affine() as a, Affine() as b:
+        case "sub":
             return _modest(a - b)
-        case "neg", Affine() as a:
+        case "neg":
             return -a
-        case ("mul", Affine() as a, Affine((), factor)) | ("mul", Affine((), factor), Affine() as a):
-            return _modest(a * factor)
-        case "lt" | "le" | "eq" | "ne", Affine() as a, Affine() as b if a.terms == b.terms:
+        case "mul" if not (a.terms and b.terms):
+            return _modest(b * a.constant if b.terms else a * b.constant)
+        case "lt" | "le" | "eq" | "ne" if a.terms == b.terms:
             return op(name, integer(a.constant), integer(b.constant))
-        case "min" | "max", Affine() as a, Affine() as b if a.terms == b.terms:
+        case "min" | "max" if a.terms == b.terms:
             return a if (a.constant < b.constant) == (name == "min") else b
-        case "not", Op("not", (same,)):
-            return same
     return None
 
 
 def _modest(value: Affine) -> Affine | None:
-    small = all(abs(factor) <= LARGEST_COEFFICIENT for _, factor in value.terms)
-    return value if small and abs(value.constant) < 2**62 else None
+    for _, factor in value.terms:
+        if abs(factor) > LARGEST_COEFFICIENT:
+            return None
+    return value if abs(value.constant) < 2**62 else None
 
 
 def cast(value: Expr, dtype: DType) -> Expr:

@@ -4,10 +4,11 @@ Nodes are immutable and shared: a scalar `let` is one node with several parents,
 remember what it has seen (`traversal` does). Equality is structural and ignores spans.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Literal, NamedTuple, TypeAlias
+from functools import cache, cached_property, lru_cache
+from operator import attrgetter
+from typing import ClassVar, Literal, NamedTuple, TypeAlias
 
 from einc.runtime.errors import Diagnostic, Span
 from einc.runtime.signature import DType
@@ -16,25 +17,34 @@ from einc.runtime.signature import DType
 class Node:
     """Structural equality with a cached hash, which keeps shared expressions cheap as dictionary keys."""
 
-    @cached_property
-    def _key(self) -> tuple[object, ...]:
-        return tuple(getattr(self, name) for name in self.__match_args__ if name != "span")  # type: ignore[attr-defined]
+    # Each is set when first needed. A `cached_property` would take several times as long.
+    _key: object = None
+    _hash: int | None = None
+    known_variables: "frozenset[Variable] | None" = None
 
-    @cached_property
-    def _hash(self) -> int:
-        return hash(self._key)
+    def _compared(self) -> object:
+        return _all_but_span(self.__match_args__)(self)  # type: ignore[attr-defined]
 
     def __hash__(self) -> int:
-        return self._hash
+        found = self._hash
+        if found is None:
+            key = self.__dict__["_key"] = self._compared()
+            found = self.__dict__["_hash"] = hash(key)
+        return found
 
     def __eq__(self, other: object) -> bool:
         if self is other:
             return True
-        if type(other) is not type(self) or self._hash != other._hash or self._key != other._key:
+        if type(other) is not type(self) or hash(self) != hash(other) or self._key != other._key:
             return False
         # Sharing the key makes the next comparison immediate, so equal graphs compare in linear time.
         other.__dict__["_key"] = self._key
         return True
+
+
+@cache
+def _all_but_span(fields: tuple[str, ...]) -> Callable[[Node], object]:
+    return attrgetter(*(name for name in fields if name != "span"))
 
 
 class Variable(NamedTuple):
@@ -44,33 +54,48 @@ class Variable(NamedTuple):
     is_size: bool = False
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, init=False)
 class Affine(Node):
-    """An i64 sum of multiples of variables and a constant. Every i64 literal is one."""
+    """An i64 sum of multiples of variables and a constant. Every i64 literal is one.
 
-    terms: tuple[tuple[Variable, int], ...] = ()
-    constant: int = 0
+    A compilation makes and compares these by the hundred thousand, so the methods are written for speed.
+    """
 
-    @property
-    def dtype(self) -> DType:
-        return "i64"
+    terms: tuple[tuple[Variable, int], ...]
+    constant: int
+    dtype: ClassVar[DType] = "i64"
+
+    def __init__(self, terms: tuple[tuple[Variable, int], ...] = (), constant: int = 0) -> None:
+        fields = self.__dict__
+        fields["terms"], fields["constant"] = terms, constant
+
+    def __hash__(self) -> int:
+        found = self._hash
+        if found is None:
+            found = self.__dict__["_hash"] = hash((self.terms, 2 * self.constant))  # -1 hashes as -2 does
+        return found
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is Affine and self.constant == other.constant and self.terms == other.terms
 
     @staticmethod
     def of(terms: Iterable[tuple[Variable, int]], constant: int = 0) -> "Affine":
         totals: dict[Variable, int] = {}
         for variable, factor in terms:
             totals[variable] = totals.get(variable, 0) + factor
-        return Affine(tuple(sorted(term for term in totals.items() if term[1])), constant)
+        return Affine(tuple(sorted([term for term in totals.items() if term[1]])), constant)
 
     def __add__(self, other: "Affine | int") -> "Affine":
         if isinstance(other, int):
-            return Affine(self.terms, self.constant + other)
+            return Affine(self.terms, self.constant + other) if other else self
         if not (self.terms and other.terms):
             return Affine(self.terms or other.terms, self.constant + other.constant)
         return Affine.of(self.terms + other.terms, self.constant + other.constant)
 
     def __mul__(self, factor: int) -> "Affine":
-        return Affine(tuple((v, c * factor) for v, c in self.terms if factor), self.constant * factor)
+        if factor == 1:
+            return self
+        return Affine(tuple([(v, c * factor) for v, c in self.terms if factor]), self.constant * factor)
 
     def __neg__(self) -> "Affine":
         return self * -1
@@ -79,14 +104,22 @@ class Affine(Node):
         return self + -other
 
     def coefficient(self, index_name: str) -> int:
-        return dict(self.terms).get(Variable(index_name), 0)
+        for (name, is_size), factor in self.terms:
+            if name == index_name and not is_size:
+                return factor
+        return 0
 
     def substitute(self, values: Mapping[Variable, "Affine"]) -> "Affine":
-        total = Affine(tuple(term for term in self.terms if term[0] not in values), self.constant)
-        for variable, factor in self.terms:
-            if variable in values:
-                total += values[variable] * factor
-        return total
+        terms: list[tuple[Variable, int]] = []
+        constant, is_changed = self.constant, False
+        for term in self.terms:
+            value, factor = values.get(term[0]), term[1]
+            if value is None:
+                terms.append(term)
+            else:
+                terms += value.terms if factor == 1 else [(v, c * factor) for v, c in value.terms]
+                constant, is_changed = constant + value.constant * factor, True
+        return Affine.of(terms, constant) if is_changed else self
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,8 +129,7 @@ class Const(Node):
     value: float | int | bool
     dtype: DType
 
-    @cached_property
-    def _key(self) -> tuple[object, ...]:
+    def _compared(self) -> object:
         return repr(self.value), self.dtype  # NaN equals itself, and -0.0 is not 0.0
 
 
@@ -204,13 +236,16 @@ TRUE = Const(True, "bool")
 FALSE = Const(False, "bool")
 
 
+@lru_cache(maxsize=1024)
 def index(name: str) -> Affine:
     return Affine(((Variable(name), 1),))
 
 
+@lru_cache(maxsize=1024)
 def size(name: str) -> Affine:
     return Affine(((Variable(name, is_size=True), 1),))
 
 
+@lru_cache(maxsize=1024, typed=True)
 def integer(value: int) -> Affine:
     return Affine((), value)

@@ -1,8 +1,9 @@
 """Walking and rewriting expressions, each shared node once."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from functools import lru_cache
 from itertools import count
+from operator import is_
 
 from einc.compiler.ir import build
 from einc.compiler.ir.expressions import (
@@ -20,11 +21,13 @@ from einc.compiler.ir.expressions import (
 
 
 def children(expr: Expr) -> tuple[Expr, ...]:
+    if type(expr) is Affine:  # half of all nodes, and `match` is slow
+        return ()
     match expr:
-        case Read():
-            return expr.subscripts
         case Op():
             return expr.operands
+        case Read():
+            return expr.subscripts
         case Select():
             return expr.condition, expr.then, expr.otherwise
         case Reduce():
@@ -35,11 +38,11 @@ def children(expr: Expr) -> tuple[Expr, ...]:
 
 
 def with_children(expr: Expr, new: Sequence[Expr]) -> Expr:
-    if all(a is b for a, b in zip(children(expr), new, strict=True)):
+    if all(map(is_, children(expr), new)):
         return expr
     match expr:
         case Read():
-            return replace(expr, subscripts=tuple(new))
+            return Read(expr.array, tuple(new), expr.dtype, expr.span)
         case Op("cast"):
             return build.cast(new[0], expr.dtype)
         case Op():
@@ -63,7 +66,7 @@ def walk(*roots: Expr) -> Iterator[Expr]:
         if id(node) not in seen:
             seen.add(id(node))
             yield node
-            stack.extend(reversed(children(node)))
+            stack += children(node)[::-1]
 
 
 def reads(*roots: Expr) -> list[Read]:
@@ -72,14 +75,16 @@ def reads(*roots: Expr) -> list[Read]:
 
 def rewrite(root: Expr, rule: Callable[[Expr], Expr]) -> Expr:
     """Apply `rule` to every node, children first."""
-    done: dict[int, Expr] = {}
+    return _rewritten(root, rule, {})
 
-    def visit(node: Expr) -> Expr:
-        if id(node) not in done:
-            done[id(node)] = rule(with_children(node, [visit(child) for child in children(node)]))
-        return done[id(node)]
 
-    return visit(root)
+# A recursive closure would be a cycle, which keeps all that it has seen until the next garbage collection.
+def _rewritten(node: Expr, rule: Callable[[Expr], Expr], done: dict[int, Expr]) -> Expr:
+    new = done.get(id(node))
+    if new is None:
+        parts = [_rewritten(child, rule, done) for child in children(node)]
+        new = done[id(node)] = rule(with_children(node, parts) if parts else node)
+    return new
 
 
 def replaced(root: Expr, nodes: Mapping[Expr, Expr]) -> Expr:
@@ -88,21 +93,26 @@ def replaced(root: Expr, nodes: Mapping[Expr, Expr]) -> Expr:
 
 def variables(expr: Expr) -> frozenset[Variable]:
     """The sizes and free indices of an expression."""
-    found: frozenset[Variable] | None = expr.__dict__.get("_variables")
+    found = expr.known_variables
     if found is None:
         if isinstance(expr, Affine):
-            found = frozenset(variable for variable, _ in expr.terms)
+            found = frozenset(dict(expr.terms))
         elif isinstance(expr, Reduce):
             inner = (variables(expr.body) | variables(expr.where)) - {Variable(expr.index)}
             found = inner | variables(expr.start) | variables(expr.stop)
         else:
             found = frozenset().union(*map(variables, children(expr)))
-        expr.__dict__["_variables"] = found
+        expr.__dict__["known_variables"] = found
     return found
 
 
 def free_indices(expr: Expr) -> frozenset[str]:
-    return frozenset(variable.name for variable in variables(expr) if not variable.is_size)
+    return _indices_among(variables(expr))
+
+
+@lru_cache(maxsize=4096)
+def _indices_among(found: frozenset[Variable]) -> frozenset[str]:
+    return frozenset(variable.name for variable in found if not variable.is_size)
 
 
 def sizes_in(*exprs: Expr) -> list[str]:
@@ -118,37 +128,43 @@ def fresh_name(name: str, taken: Callable[[str], bool]) -> str:
 
 def substitute(root: Expr, values: Mapping[Variable, Expr]) -> Expr:
     """Replace variables, all at once, renaming a reduction's index where it would capture one."""
-    done: dict[int, Expr] = {}
+    return _substituted(root, values, frozenset(values), {}) if values else root
 
-    def visit(node: Expr) -> Expr:
-        if variables(node).isdisjoint(values):
-            return node
-        if id(node) not in done:
-            if isinstance(node, Affine):
-                done[id(node)] = _substitute_terms(node, values)
-            elif isinstance(node, Reduce):
-                done[id(node)] = visit_reduction(node)
-            else:
-                done[id(node)] = with_children(node, [visit(child) for child in children(node)])
-        return done[id(node)]
 
-    def visit_reduction(node: Reduce) -> Expr:
-        inner = {variable: values[variable] for variable in variables(node) if variable in values}
-        taken = free_indices(node).union(*map(free_indices, inner.values()))
-        name = fresh_name(node.index, taken.__contains__)
-        inner[Variable(node.index)] = index(name)
-        body, where = substitute(node.body, inner), substitute(node.where, inner)
-        return Reduce(node.reducer, name, visit(node.start), visit(node.stop), body, where)
-
-    return visit(root)
+def _substituted(
+    node: Expr, values: Mapping[Variable, Expr], names: frozenset[Variable], done: dict[int, Expr]
+) -> Expr:
+    if names.isdisjoint(variables(node)):
+        return node
+    new = done.get(id(node))
+    if new is None:
+        if isinstance(node, Affine):
+            new = _substitute_terms(node, values)
+        elif isinstance(node, Reduce):
+            start, stop = (_substituted(end, values, names, done) for end in (node.start, node.stop))
+            inner = {variable: values[variable] for variable in variables(node) & names}
+            taken = free_indices(node).union(*map(free_indices, inner.values()))
+            name = fresh_name(node.index, taken.__contains__)
+            inner[Variable(node.index)] = index(name)
+            body, where = substitute(node.body, inner), substitute(node.where, inner)
+            new = Reduce(node.reducer, name, start, stop, body, where)
+        else:
+            new = with_children(node, [_substituted(child, values, names, done) for child in children(node)])
+        done[id(node)] = new
+    return new
 
 
 def _substitute_terms(affine: Affine, values: Mapping[Variable, Expr]) -> Expr:
-    total: Expr = affine.substitute(
-        {v: value if isinstance(value, Affine) else integer(0) for v, value in values.items()}
-    )
+    linear: dict[Variable, Affine] = {}
+    others: list[Expr] = []
     for variable, factor in affine.terms:
-        if variable in values and not isinstance(values[variable], Affine):
-            term = build.op("mul", values[variable], integer(factor))
-            total = term if total == integer(0) else build.op("add", term, total)
+        value = values.get(variable)
+        if isinstance(value, Affine):
+            linear[variable] = value
+        elif value is not None:
+            linear[variable] = integer(0)
+            others.append(build.op("mul", value, integer(factor)))
+    total: Expr = affine.substitute(linear)
+    for term in others:
+        total = term if total == integer(0) else build.op("add", term, total)
     return total
