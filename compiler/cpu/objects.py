@@ -1,6 +1,7 @@
 """From LLVM modules to one relocatable object."""
 
 from collections.abc import Collection, Sequence
+from functools import cache
 
 import llvmlite.binding as llvm
 from llvmlite import ir
@@ -20,7 +21,7 @@ SYSTEM_SYMBOLS = frozenset(
         *("malloc", "calloc", "realloc", "aligned_alloc", "posix_memalign", "free", "madvise"),
         *("memcpy", "memmove", "memset", "memset_pattern16", "bzero", "__bzero"),
         *("pthread_attr_init", "pthread_attr_setstacksize", "pthread_attr_destroy"),
-        *("pthread_create", "pthread_sigmask", "sigfillset", "sched_yield"),
+        *("pthread_create", "pthread_sigmask", "sigfillset", "sched_yield", "clock_gettime"),
         *("pthread_mutex_init", "pthread_mutex_lock", "pthread_mutex_unlock"),
         *("pthread_cond_init", "pthread_cond_wait", "pthread_cond_signal"),
     }
@@ -45,7 +46,9 @@ def assembly(modules: Sequence[ir.Module | str], processor: Processor, exported:
     return str(machine.emit_assembly(_optimised(modules, processor, machine, exported)))
 
 
+@cache
 def _target_machine(processor: Processor) -> llvm.TargetMachine:
+    """A machine builds its tables on first use, which takes as long as a small kernel does."""
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     target = llvm.Target.from_triple(processor.triple)
