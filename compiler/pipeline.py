@@ -15,7 +15,8 @@ from einc.compiler.frontend import Module, elaborate
 from einc.compiler.frontend.limits import deep_stack
 from einc.compiler.ir.equations import Program
 from einc.compiler.ir.loops import Machine
-from einc.compiler.lower.routine import Lowered, Overrides, lower
+from einc.compiler.lower.routine import Lowered, Overrides, Scheduled, lower
+from einc.compiler.schedule.phases import phases
 from einc.compiler.schedule.report import PlanReport
 from einc.compiler.schedule.stages import schedule
 from einc.compiler.transform.bands import narrow_to_bands
@@ -94,20 +95,24 @@ def _plan(program: Program, settings: Settings, kept_whole: Collection[str]) -> 
     # Moving part of a step to another family can lose the axis, or the check, that proved its order.
     for within_recurrences in (True, False):
         with suppress(UnorderedError):
-            return _lowered(optimise(program, within_recurrences), settings)
+            return _lowered(optimise(program, within_recurrences, settings.exact), settings)
     return _lowered(program, settings)
 
 
-def optimise(program: Program, within_recurrences: bool) -> Program:
+def optimise(program: Program, within_recurrences: bool, exact: bool = False) -> Program:
     program = inline(program)  # first, so that the others see through copies and views
     program = split_interiors(narrow_to_bands(filters_to_ranges(program)))
     program = hoist(program, within_recurrences)  # gives each reduction its own indices
-    program = running_reductions(program)  # leaves reads of the last step
+    program = running_reductions(program, exact)  # leaves reads of the last step
     program = snapshots(program)  # so it comes after
     return prune(program)
 
 
 def _lowered(program: Program, settings: Settings) -> Lowered:
     facts = Facts(program)
-    overrides = Overrides(settings.eager_threads, settings.choice)
-    return lower(program, facts, schedule(program, facts), settings.machine, overrides)
+    whole, parts = phases(program, facts, settings.exact)
+    scheduled = []
+    for phase in parts:
+        known = facts if phase.program is program else Facts(phase.program)
+        scheduled.append(Scheduled(phase, known, schedule(phase.program, known)))
+    return lower(whole, scheduled, settings.machine, Overrides(settings.eager_threads, settings.choice))

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Literal
 
 from einc.compiler.ir.expressions import Affine, Check, Expr
 from einc.runtime.errors import Diagnostic, Span
@@ -108,7 +109,8 @@ class Program:
     `checks` is made of sizes and `Dim`s only, and runs, in this order, as soon as those are known and
     before anything else. `outputs` names the families and inputs that `result` and `prints` refer to by
     number. `batch` holds the sizes named by `#[batch]`. Until analysis, a program with fixed sizes has the
-    same kernel without them as `general`.
+    same kernel without them as `general`. `replays` says which histories, of those that a later time loop
+    reads, are to be computed again from saved states.
     """
 
     name: str
@@ -122,6 +124,7 @@ class Program:
     batch: tuple["Batch", ...] = ()
     warnings: tuple[Diagnostic, ...] = ()
     general: "Program | None" = None
+    replays: Literal["nothing", "large", "all"] = "nothing"
 
     @cached_property
     def arrays(self) -> Mapping[str, Input | Family]:

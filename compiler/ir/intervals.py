@@ -3,7 +3,7 @@
 Each function gives a list of which every member is a bound; an empty list means that none was found.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import reduce
 from itertools import islice, product
 from typing import NamedTuple
@@ -16,13 +16,14 @@ from einc.compiler.ir.expressions import (
     Const,
     Expr,
     Op,
+    Read,
     Reduce,
     Select,
     Variable,
     index,
     integer,
 )
-from einc.compiler.ir.traversal import free_indices
+from einc.compiler.ir.traversal import children, free_indices
 
 _MOST_BOUNDS = 12
 _DEEPEST = 8
@@ -40,6 +41,23 @@ class Range(NamedTuple):
             *(index(self.name) - start for start in lower_bounds(self.start)),
             *(stop - 1 - index(self.name) for stop in upper_bounds(self.stop)),
         )
+
+
+def reads_in_reductions(root: Expr) -> Iterator[tuple[Read, tuple[Range, ...]]]:
+    seen: set[tuple[Expr, tuple[Range, ...]]] = set()
+    stack: list[tuple[Expr, tuple[Range, ...]]] = [(root, ())]
+    while stack:
+        node, around = item = stack.pop()
+        if item in seen:
+            continue
+        seen.add(item)
+        if isinstance(node, Reduce):
+            inner = (*around, Range(node.index, node.start, node.stop))
+            stack += [(node.start, around), (node.stop, around), (node.body, inner), (node.where, inner)]
+        else:
+            stack += [(child, around) for child in children(node)]
+        if isinstance(node, Read):
+            yield node, around
 
 
 def upper_bounds(expr: Expr, ranges: Sequence[Range] = ()) -> list[Affine]:

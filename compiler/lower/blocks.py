@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import networkx as nx
 
 from einc.compiler.ir.expressions import index
+from einc.compiler.ir.intervals import reads_in_reductions
 from einc.compiler.ir.plan import Compute, Step, Time, computes
 from einc.compiler.ir.traversal import free_indices, reads
-from einc.compiler.lower.access import reads_in_reductions
 from einc.compiler.lower.lanes import has_long_reduction
 from einc.compiler.transform.editing import arithmetic
 

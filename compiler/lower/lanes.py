@@ -4,11 +4,11 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from einc.compiler.ir.expressions import Affine, Expr, Read, Reduce, index
-from einc.compiler.ir.intervals import Range
+from einc.compiler.ir.intervals import Range, reads_in_reductions
 from einc.compiler.ir.loops import For, Store
 from einc.compiler.ir.plan import Compute
 from einc.compiler.ir.traversal import free_indices, reads, walk
-from einc.compiler.lower.access import UNROLLED, is_unrolled, lanes_for, literal_count, reads_in_reductions
+from einc.compiler.lower.access import UNROLLED, is_unrolled, lanes_for, literal_count
 from einc.compiler.lower.bounds import Known, hull
 from einc.compiler.lower.context import Context, typical
 from einc.compiler.lower.estimate import Estimator

@@ -1,6 +1,5 @@
 """The stages of a plan as one routine: checks, the choice of variants, and the memory between them."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -26,11 +25,13 @@ from einc.compiler.ir.loops import (
     Store,
     statements,
 )
+from einc.compiler.ir.phases import Phase
 from einc.compiler.ir.plan import Compute, Stages, Step, computes
-from einc.compiler.ir.traversal import reads
+from einc.compiler.ir.traversal import reads, sizes_in
 from einc.compiler.lower.context import Context
+from einc.compiler.lower.memory import Memory
+from einc.compiler.lower.repetition import repeated
 from einc.compiler.lower.sharing import workers_and_time
-from einc.compiler.lower.storage import whole_buffer
 from einc.compiler.lower.variants import Variant, variants, worth_compiling
 from einc.runtime.errors import Diagnostic
 
@@ -55,10 +56,18 @@ class LoweredStage:
 
 
 @dataclass(frozen=True)
+class Scheduled:
+    phase: Phase
+    facts: Facts
+    stages: Stages
+
+
+@dataclass(frozen=True)
 class Lowered:
     routine: Routine
     stages: tuple[LoweredStage, ...]
     shared: Mapping[str, Buffer]
+    phases: tuple[Phase, ...]
 
     def keeps_whole(self, family: str) -> bool:
         """Whether scratch memory holds all the steps of a family, in whichever variant runs."""
@@ -68,57 +77,57 @@ class Lowered:
         return bool(kept) and all(storage.buffer.home == "heap" and storage.way == "full" for storage in kept)
 
 
-def lower(program: Program, facts: Facts, stages: Stages, machine: Machine, overrides: Overrides) -> Lowered:
-    users: dict[str, list[int]] = defaultdict(list)
-    for number, step in enumerate(stages):
-        if not isinstance(step, Check):
-            for name in dict.fromkeys(_arrays(step)):
-                users[name].append(number)
-    shared = dict(_shared_buffers(program, users))
-    heap = [buffer for buffer in shared.values() if buffer.home == "heap"]
+def lower(program: Program, parts: Sequence[Scheduled], machine: Machine, overrides: Overrides) -> Lowered:
+    """`program` has the families of all the phases."""
+    parts = list(_without_repeats(parts))
+    memory = Memory(program, [(part.phase, part.stages) for part in parts])
     body: list[Statement] = []
     lowered: list[LoweredStage] = []
-    claimed = False
-    for number, step in enumerate(stages):
-        if isinstance(step, Check):
-            body.append(Evaluate(step))
-            continue
-        written = {compute.family: compute.indices for compute in computes(step)}
-        if not claimed and not written.keys().isdisjoint(program.outputs):
-            body.append(ClaimOutputs())
-            claimed = True
-        body += [
-            _allocation(program, buffer, integer(1)) for buffer in heap if users[buffer.name][0] == number
-        ]
-        if _is_scalar(step, shared):
-            assert isinstance(step, Compute)
-            body.append(Store(step.family, (), step.body))
-        else:
-            context = Context(program, facts, machine, written, frozenset(written.keys() - shared))
-            lowered.append(_stage(context, step, f"stage{len(lowered)}", overrides))
-            body += _statements(program, lowered[-1], shared)
-        body += [Release(buffer) for buffer in heap if users[buffer.name][-1] == number]
-    if not claimed:
+    for part in parts:
+        segments = part.phase.segments
+        own: list[Statement] = []
+        for step in part.stages:
+            if isinstance(step, Check):
+                own.append(Evaluate(step))
+                continue
+            written = {compute.family: compute.indices for compute in computes(step)}
+            if not written.keys().isdisjoint(program.outputs):
+                own.append(ClaimOutputs())
+            own += [_allocation(program, buffer, integer(1)) for buffer in memory.first_used_by(step)]
+            if _is_scalar(step, memory.shared):
+                assert isinstance(step, Compute)
+                own.append(Store(step.family, (), step.body))
+            else:
+                internal = frozenset(written.keys() - memory.shared.keys())
+                context = Context(part.phase.program, part.facts, machine, written, internal)
+                rounds = segments.stop - segments.start if segments else integer(1)
+                lowered.append(_stage(context, step, f"stage{len(lowered)}", overrides, rounds))
+                own += _statements(program, lowered[-1], memory.shared)
+            own += map(Release, memory.last_used_by(step))
+        body += repeated(segments, own, _choices(lowered)) if segments else own
+        # The first of several phases has found all the sizes.
         body.append(ClaimOutputs())
-    return Lowered(Routine(program, _outlined(tuple(body), shared)), tuple(lowered), shared)
+    claims = [statement for statement in body if isinstance(statement, ClaimOutputs)]
+    body = [statement for statement in body if statement not in claims[1:]]
+    routine = Routine(program, _outlined(tuple(body), memory.shared))
+    return Lowered(routine, tuple(lowered), memory.shared, tuple(part.phase for part in parts))
 
 
-def _arrays(step: Step) -> Iterator[str]:
-    for compute in computes(step):
-        yield compute.family
-        yield from (read.array for read in reads(compute.body))
+def _without_repeats(parts: Sequence[Scheduled]) -> Iterator[Scheduled]:
+    """Each phase has the sizes and checks of the earlier ones too."""
+    done: set[Check | str] = set()
+    for part in parts:
+        keys = [step if isinstance(step, Check) else next(computes(step)).family for step in part.stages]
+        yield replace(
+            part, stages=tuple(s for s, key in zip(part.stages, keys, strict=True) if key not in done)
+        )
+        done.update(keys)
 
 
-def _shared_buffers(program: Program, users: Mapping[str, Sequence[int]]) -> Iterator[tuple[str, Buffer]]:
-    for given in program.inputs:
-        yield given.name, whole_buffer(given, "input")
-    for name, family in program.families.items():
-        if name in program.outputs:
-            yield name, whole_buffer(family, "output")
-        elif not family.indices:
-            yield name, whole_buffer(family, "frame")
-        elif len(users.get(name, ())) > 1 or family.sampling or (name in users and not family.equations):
-            yield name, whole_buffer(family, "heap")
+def _choices(stages: Sequence[LoweredStage]) -> frozenset[str]:
+    sharings = [sharing for stage in stages for variant in stage.variants for sharing in variant.sharings]
+    lengths = sizes_in(*(length for sharing in sharings for length, _, _ in sharing.axes))
+    return frozenset([*lengths, *(store.array for stage in stages for store in stage.decision)])
 
 
 def _is_scalar(step: Step, shared: Mapping[str, Buffer]) -> bool:
@@ -131,7 +140,8 @@ def _is_scalar(step: Step, shared: Mapping[str, Buffer]) -> bool:
     )
 
 
-def _stage(context: Context, step: Step, name: str, overrides: Overrides) -> LoweredStage:
+def _stage(context: Context, step: Step, name: str, overrides: Overrides, rounds: Affine) -> LoweredStage:
+    """The stage runs `rounds` times, and its threads stay awake in between."""
     found = variants(context, step, name)
     kept = (
         worth_compiling(context, step, found)
@@ -142,9 +152,11 @@ def _stage(context: Context, step: Step, name: str, overrides: Overrides) -> Low
     workers: Expr = integer(1)
     best: Expr | None = None
     for number, variant in enumerate(kept):
-        own, time = workers_and_time(
-            variant.work.expr(), variant.hand_offs.expr(), variant.sharings, overrides.eager_threads
+        work, hand_offs = (
+            build.op("mul", each.expr(), build.cast(rounds, "f64"))
+            for each in (variant.work, variant.hand_offs)
         )
+        own, time = workers_and_time(work, hand_offs, variant.sharings, overrides.eager_threads)
         if best is None:
             workers, best = own, time
         else:

@@ -67,6 +67,8 @@ class Grouping:
         for first, second in waits:
             self._link(self.group_of[first], self.group_of[second], fusable=False)
         self._grow_time_loops()
+
+    def fuse(self) -> None:
         for whole in (True, False):
             self._fuse_independent(whole)
         self._fuse_edges()

@@ -21,15 +21,23 @@ def schedule(program: Program, facts: Facts) -> Stages:
     return _Scheduler(program, facts).stages()
 
 
+def time_loops(program: Program, facts: Facts) -> list[tuple[Axis, bool]]:
+    """The families that would share each outermost time loop, and whether it runs in reverse."""
+    groups = _Scheduler(program, facts).outermost().graph
+    return [(group.time, group.reverse) for group in groups if group.time is not None]
+
+
 class _Scheduler:
     def __init__(self, program: Program, facts: Facts) -> None:
         self.program, self.facts = program, facts
 
+    def outermost(self) -> Grouping:
+        edges = dependences(self.program, self.facts)
+        return self._grouping(self.program.equations, edges, {}, list(self._waits()))
+
     def stages(self) -> Stages:
-        program = self.program
-        grouping = self._grouping(
-            program.equations, dependences(program, self.facts), {}, list(self._waits())
-        )
+        program, grouping = self.program, self.outermost()
+        grouping.fuse()
         # Sizes come first, so that every check on them is made before the work that relies on it.
         graph = uses(program)
         sizes = set(sizes_in(*program.checks)) | self._output_sizes()
@@ -107,6 +115,7 @@ class _Scheduler:
         carried: Sequence[Dependence] = (),
     ) -> tuple[Step, ...]:
         grouping = self._grouping(equations, edges, bound)
+        grouping.fuse()
         graph = grouping.graph
         # Reading the last step before writing this one lets both share their storage.
         for edge in carried:

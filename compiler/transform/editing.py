@@ -36,6 +36,23 @@ def sizes_used(family: Family, equation: Equation) -> list[str]:
     return sizes_in(equation.body, *equation.domain, *family.lower, *family.upper, *family.shape, *layout)
 
 
+def all_sizes(program: Program) -> set[str]:
+    found = set(sizes_in(*program.checks))
+    for array in program.arrays.values():
+        lower, upper = box(array)
+        found.update(sizes_in(*lower, *upper, *array.shape))
+    return found.union(*(sizes_used(program.families[e.family], e) for e in program.equations))
+
+
+def given_sizes(program: Program, *values: Expr) -> set[str]:
+    """The sizes in some values, with those that are computed from others replaced by these."""
+    found = set()
+    for name in sizes_in(*values):
+        equations = program.families[name].equations if name in program.families else ()
+        found |= given_sizes(program, *(equation.body for equation in equations)) or {name}
+    return found
+
+
 def uses(program: Program) -> "nx.DiGraph[str]":
     """An edge from each array to each family that reads it or takes it as a size."""
     graph: nx.DiGraph[str] = nx.DiGraph()

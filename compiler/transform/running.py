@@ -10,13 +10,15 @@ from einc.compiler.ir.equations import Program
 from einc.compiler.ir.expressions import FALSE, TRUE, Affine, Expr, Read, Reduce, Variable, index
 from einc.compiler.ir.operators import is_float
 from einc.compiler.ir.traversal import free_indices, reads, substitute
+from einc.compiler.transform.contractions import is_outer_product
 from einc.compiler.transform.editing import between
 from einc.compiler.transform.extraction import Extractor, Scope, Site
 from einc.compiler.transform.timelines import Timelines
 from einc.runtime.signature import DType
 
 
-def running_reductions(program: Program) -> Program:
+def running_reductions(program: Program, exact: bool) -> Program:
+    """Sums of outer products are left for blocks of steps, unless they must be `exact`."""
     extractor = Extractor(program)
     timelines = Timelines(program, extractor.facts)
 
@@ -29,7 +31,10 @@ def running_reductions(program: Program) -> Program:
             return None
         if free_indices(start) or free_indices(stop):
             return None
-        if swapped := _time_innermost(node, timelines):
+        if is_outer_product(node, scope.ranges):
+            if not exact:
+                return node
+        elif swapped := _time_innermost(node, timelines):
             return extractor.visit(swapped, scope, rule)
         site = extractor.site(node, scope)
         if site is None or node.index in site.indices:

@@ -13,8 +13,8 @@ from einc.compiler.ir import build
 from einc.compiler.ir.equations import Equation, Family, Program, Sampling
 from einc.compiler.ir.expressions import Affine, Expr, Op, Read, index, integer
 from einc.compiler.ir.intervals import Range, ends, greatest, least, lower_bounds, of_sizes, upper_bounds
-from einc.compiler.ir.traversal import free_indices, fresh_name, reads, sizes_in
-from einc.compiler.transform.editing import between
+from einc.compiler.ir.traversal import free_indices, fresh_name, reads
+from einc.compiler.transform.editing import between, given_sizes
 from einc.compiler.transform.extraction import Extractor, Scope
 from einc.compiler.transform.timelines import Timelines
 
@@ -70,13 +70,13 @@ def _few_steps(
     length = source.upper[axis] - source.lower[axis]
     working = [e for e in source.equations if any(r.array in extractor.circles for r in reads(e.body))]
     limits = [ends(equation.domain, source.indices[axis]) for equation in working or source.equations]
-    growing = _given_sizes(extractor.program, *(stop for _, stops in limits for stop in stops))
-    growing -= _given_sizes(extractor.program, *(start for starts, _ in limits for start in starts))
+    growing = given_sizes(extractor.program, *(stop for _, stops in limits for stop in stops))
+    growing -= given_sizes(extractor.program, *(start for starts, _ in limits for start in starts))
     for start in of_sizes(lower_bounds(at, ranges)):
         for last in of_sizes(upper_bounds(at, ranges)):
             count = last + 1 - start
             literal_and_most = not length.terms and (count.terms or 2 * count.constant > length.constant)
-            grows = growing and growing <= _given_sizes(extractor.program, count)
+            grows = growing and growing <= given_sizes(extractor.program, count)
             if not grows and not literal_and_most:
                 return start, last + 1
     return None
@@ -98,19 +98,6 @@ def sampling_of(axis: int, at: Expr) -> Sampling | None:
         case Op("add", (Affine() as shift, rest)):
             return sampling_of(axis, Op("add", (rest, shift), "i64")) if not free_indices(shift) else None
     return None
-
-
-def _given_sizes(program: Program, *values: Expr) -> set[str]:
-    """The sizes in some values, with those that are computed from others replaced by these."""
-    found = set()
-    for name in sizes_in(*values):
-        bodies = (
-            [equation.body for equation in program.families[name].equations]
-            if name in program.families
-            else []
-        )
-        found |= _given_sizes(program, *bodies) or {name}
-    return found
 
 
 def _narrowed(span: Range, domain: tuple[Affine, ...]) -> Range:

@@ -100,24 +100,27 @@ class Timelines:
         self._waits[name] = waits | (touched - (self.of[name].sources if name in self.of else frozenset()))
 
     def following(self, exprs: Iterable[Expr], name: str) -> Following | None:
-        """How `exprs` follow recurrences along the index `name`, if they need no step much later."""
-        leads, directions = [], set()
-        sources: set[int] = set()
+        """How `exprs` follow recurrences along the index `name`, if they need no step much later.
+
+        Of two that run in opposite directions they follow one, and wait for the other to end.
+        """
+        followed: list[tuple[Timeline, int]] = []
         waits: set[int] = set()
         for read in reads(*exprs):
             waits |= self._waits.get(read.array, frozenset())
             if timeline := self.of.get(read.array):
-                at = read.subscripts[timeline.axis]
-                lead = _lead(at, name, timeline.reverse)
-                if lead is not None:
-                    leads.append(lead)
-                    directions.add(timeline.reverse)
-                    sources |= timeline.sources
-                else:
+                lead = _lead(read.subscripts[timeline.axis], name, timeline.reverse)
+                if lead is None:
                     waits |= timeline.sources
-        if len(directions) != 1 or sources & waits:
-            return None
-        return Following(directions.pop(), frozenset(sources), max(leads))
+                else:
+                    followed.append((timeline, lead))
+        followed.sort(key=lambda pair: min(pair[0].sources))
+        for reverse in dict.fromkeys(timeline.reverse for timeline, _ in followed):
+            along = [(timeline, lead) for timeline, lead in followed if timeline.reverse == reverse]
+            sources = frozenset[int]().union(*(timeline.sources for timeline, _ in along))
+            if sources.isdisjoint(waits):
+                return Following(reverse, sources, max(lead for _, lead in along))
+        return None
 
 
 def _lead(at: Expr, name: str, reverse: bool) -> int | None:
