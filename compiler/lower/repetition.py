@@ -10,7 +10,6 @@ from einc.compiler.ir.expressions import Affine, index
 from einc.compiler.ir.loops import (
     Allocate,
     Block,
-    ClaimOutputs,
     For,
     If,
     Release,
@@ -35,9 +34,7 @@ def repeated(segments: Segments, body: Sequence[Statement], choices: frozenset[s
     def is_before(statement: Statement) -> bool:
         if isinstance(statement, Allocate):
             return statement.buffer.name not in held
-        return isinstance(statement, ClaimOutputs) or (
-            isinstance(statement, Store) and statement.array in choices
-        )
+        return isinstance(statement, Store) and statement.array in choices
 
     def is_after(statement: Statement) -> bool:
         return isinstance(statement, Release) and statement.buffer.name not in held
