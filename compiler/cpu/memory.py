@@ -69,6 +69,7 @@ class Memory:
 
     def base(self, name: str) -> ir.Value:
         buffer = self.buffer(name)
+        name = buffer.name  # several arrays may lie in one piece of memory
         if buffer.home == "frame":
             return self.code.slot(self.code.frame.value(name))
         if name not in self.pointers:
