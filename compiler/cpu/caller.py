@@ -9,6 +9,7 @@ from enum import IntEnum
 
 from llvmlite import ir
 
+from einc.compiler.cpu.builder import Builder
 from einc.compiler.cpu.objects import object_code
 from einc.compiler.cpu.processor import Processor
 from einc.runtime.abi import NEEDS_OUTPUTS, Slot
@@ -43,7 +44,7 @@ class _Caller:
         self.memcpy = ir.Function(module, ir.FunctionType(_WORD, [_WORD] * 3), "memcpy")
         function = ir.Function(module, ir.FunctionType(_WORD, [_WORD, _WORD]), CALLER)
         table_array, self.arguments = function.args
-        self.builder = ir.IRBuilder(function.append_basic_block())
+        self.builder = Builder(function.append_basic_block())
         self.table = self.field(table_array, _ArrayField.DATA)
         self.presets = self.at(self.table, len(Header))
         self.steps = self.at(self.presets, self.header(Header.PRESET_SLOTS))

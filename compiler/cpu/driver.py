@@ -1,18 +1,12 @@
 """The part of a kernel that Numba compiles: the order of the nests, and the loops and choices around them."""
 
 from collections.abc import Iterator
-from typing import Any
-
-import numba
-from llvmlite import ir
-from numba.extending import intrinsic
 
 from einc.compiler.cpu.frame import Frame
 from einc.compiler.ir.expressions import Affine, Expr
 from einc.compiler.ir.loop_printer import show_nest
 from einc.compiler.ir.loops import Block, For, If, Nest, Routine, statements
 from einc.compiler.ir.printer import show
-from einc.runtime.abi import Slot
 
 _INDENT = "    "
 
@@ -73,25 +67,3 @@ def _python(expr: Expr, frame: Frame) -> str:
         for v, factor in expr.terms
     ]
     return " + ".join([*parts, str(expr.constant)] if expr.constant or not parts else parts)
-
-
-_SLOTS = numba.types.CPointer(numba.types.int64)  # type: ignore[no-untyped-call]
-
-
-@intrinsic
-def _run(typing: Any, table: Any, number: Any, frame: Any) -> Any:
-    def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: list[ir.Value]) -> ir.Value:
-        address = builder.load(builder.gep(arguments[0], [arguments[1]]))
-        nest = builder.inttoptr(address, ir.FunctionType(ir.VoidType(), [arguments[2].type]).as_pointer())
-        builder.call(nest, [arguments[2]])
-        return builder.load(builder.gep(arguments[2], [ir.IntType(64)(int(Slot.FAULT))]))
-
-    return numba.types.int64(_SLOTS, numba.types.int64, _SLOTS), emit
-
-
-def compile_driver(source: str) -> tuple[str, str]:
-    """LLVM text, and the name in it of `int64 kernel(int64 *frame, int64 *nests)`."""
-    namespace: dict[str, Any] = {"run": _run, "__name__": "einc_kernel"}
-    exec(compile(source, "<einc kernel>", "exec"), namespace)
-    compiled = numba.cfunc(numba.types.int64(_SLOTS, _SLOTS), error_model="numpy")(namespace["kernel"])
-    return compiled.inspect_llvm(), compiled.native_name

@@ -4,11 +4,13 @@ import networkx as nx
 from llvmlite import ir
 
 from einc.compiler.cpu.allocation import free
+from einc.compiler.cpu.builder import Builder
 from einc.compiler.cpu.code import I64, POINTER, offset
-from einc.compiler.cpu.driver import compile_driver, driver_source, nests
+from einc.compiler.cpu.driver import driver_source, nests
 from einc.compiler.cpu.float_mode import enter_float_mode, leave_float_mode
 from einc.compiler.cpu.frame import Frame
 from einc.compiler.cpu.functions import Functions
+from einc.compiler.cpu.numba_pipeline import Driver, compile_driver
 from einc.compiler.cpu.objects import object_code
 from einc.compiler.cpu.processor import Processor
 from einc.compiler.ir.equations import Program
@@ -43,25 +45,24 @@ def llvm_modules(
     functions = Functions(module, routine.program, frame, processor, machine)
     table = [functions.nest(nest, f"nest{number}") for number, nest in enumerate(nests(routine))]
     source = driver_source(routine, frame)
-    driver, driver_name = compile_driver(source)
-    _entry(module, frame, table, driver_name, machine.exact)
-    return [module, driver], frame, source
+    driver = compile_driver(source)
+    _entry(module, frame, table, driver, machine.exact)
+    return [module, *driver.modules], frame, source
 
 
-def _entry(module: ir.Module, frame: Frame, table: list[ir.Function], driver_name: str, exact: bool) -> None:
+def _entry(module: ir.Module, frame: Frame, table: list[ir.Function], driver: Driver, exact: bool) -> None:
     addresses = ir.Constant.literal_array(table)
     variable = ir.GlobalVariable(module, addresses.type, "nests")
     variable.initializer, variable.global_constant = addresses, True
-    driver = ir.Function(module, ir.FunctionType(I64, [POINTER, POINTER]), driver_name)
     entry = ir.Function(module, ir.FunctionType(I64, [POINTER]), ENTRY)
-    builder = ir.IRBuilder(entry.append_basic_block())
+    builder = Builder(entry.append_basic_block())
     status, *allocations = (
         offset(builder, entry.args[0], I64(int(n)), I64) for n in (Slot.FAULT, *frame.allocations)
     )
     for slot in (status, *allocations):
         builder.store(I64(0), slot)
     mode = None if exact else enter_float_mode(builder)
-    ended_early = builder.call(driver, [entry.args[0], builder.bitcast(variable, POINTER)])
+    ended_early = driver.call(builder, entry.args[0], variable)
     if mode is not None:
         leave_float_mode(builder, mode)
     with builder.if_then(builder.icmp_signed("!=", ended_early, I64(0))):

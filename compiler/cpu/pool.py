@@ -14,6 +14,7 @@ from enum import IntEnum
 
 from llvmlite import ir
 
+from einc.compiler.cpu.builder import Builder
 from einc.compiler.cpu.float_mode import get_float_mode, set_float_mode
 from einc.compiler.cpu.instructions import constant, intrinsic, llvm_type
 from einc.compiler.cpu.objects import object_code
@@ -79,7 +80,7 @@ class _Function:
 
     def __init__(self, module: ir.Module, name: str, result: ir.Type, *parameters: ir.Type) -> None:
         self.function = ir.Function(module, ir.FunctionType(result, parameters), name)
-        self.builder = ir.IRBuilder(self.function.append_basic_block())
+        self.builder = Builder(self.function.append_basic_block())
 
     def call(self, name: str, *operands: ir.Value, result: ir.Type = _INT) -> ir.Value:
         return intrinsic(self.builder, name, result, operands)
