@@ -40,8 +40,24 @@ class Tangent:
 
 
 @dataclass(frozen=True)
+class Pullback:
+    """Takes a cotangent for each of the outputs `seeded`. Its outputs are the gradients, in `wrt`'s order.
+
+    `Forward` and `Backward` compute the same in two calls. Only `Batched` ever follows those two: whatever
+    differentiates them again starts from this form.
+    """
+
+    wrt: tuple[int, ...]
+    seeded: tuple[int, ...]
+    checkpoint: bool = False
+
+
+@dataclass(frozen=True)
 class Forward:
-    """Gives `(result, kept)`. `kept` is what `Backward` needs, and may name outputs of the result again."""
+    """Gives `(result, kept)`, and the result's outputs keep their numbers.
+
+    `kept` is a tuple of what `Backward` needs, and may name outputs of the result again.
+    """
 
     wrt: tuple[int, ...]
     checkpoint: bool = False
@@ -49,10 +65,11 @@ class Forward:
 
 @dataclass(frozen=True)
 class Backward:
-    """Takes what `forward` kept, then a cotangent for each of the outputs `seeded`. Gives the gradients."""
+    """`Pullback`, with the `kept` items that `forward` gave as inputs before the cotangents."""
 
     forward: Forward
     seeded: tuple[int, ...]
+    kept: int = 0
 
 
-Transform: TypeAlias = Batched | Gradient | Tangent | Forward | Backward
+Transform: TypeAlias = Batched | Gradient | Tangent | Pullback | Forward | Backward
