@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 
 from llvmlite import ir
 
+from einc.compiler.cpu.builder import Builder
 from einc.compiler.cpu.frame import Frame
-from einc.compiler.cpu.instructions import constant, lanes_of, llvm_type, splat
+from einc.compiler.cpu.instructions import constant, integers, lanes_of, llvm_type, splat
 from einc.compiler.cpu.operations import Operations
 from einc.compiler.cpu.processor import Processor
 from einc.compiler.ir.expressions import Expr, Variable, index
@@ -42,7 +43,7 @@ def stored_type(dtype: DType, lanes: int = 1) -> ir.Type:
 
 
 def iota(lanes: int, dtype: DType = "i64") -> ir.Constant:
-    return ir.Constant(llvm_type(dtype, lanes), list(range(lanes)))
+    return integers(tuple(range(lanes)), dtype)
 
 
 def first_lanes(builder: ir.IRBuilder, count: ir.Value, lanes: int) -> ir.Value:
@@ -91,8 +92,8 @@ class Code:
     def __init__(self, function: ir.Function, frame: Frame, processor: Processor, machine: Machine) -> None:
         self.frame, self.processor, self.machine = frame, processor, machine
         self.frame_pointer = function.args[0]
-        self.entry = ir.IRBuilder(function.append_basic_block("entry"))
-        self.builder = ir.IRBuilder(function.append_basic_block("start"))
+        self.entry = Builder(function.append_basic_block("entry"))
+        self.builder = Builder(function.append_basic_block("start"))
         self.entry.position_before(self.entry.branch(self.builder.block))
         self.operations = Operations(self.builder, processor, machine.exact)
         self.made: dict[Expr, ir.Value] = {}

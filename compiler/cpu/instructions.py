@@ -1,10 +1,12 @@
 """Types, constants and calls in LLVM IR, alike for scalars and vectors."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import cache, lru_cache
 from itertools import count
 
 from llvmlite import ir
 
+from einc.compiler.cpu.builder import Builder
 from einc.compiler.ir.operators import convert
 from einc.runtime.signature import DType
 
@@ -20,6 +22,7 @@ _SCALAR_TYPES: dict[DType, ir.Type] = {
 }
 
 
+@cache
 def llvm_type(dtype: DType, lanes: int = 1) -> ir.Type:
     return _SCALAR_TYPES[dtype] if lanes == 1 else ir.VectorType(_SCALAR_TYPES[dtype], lanes)
 
@@ -29,6 +32,12 @@ def lanes_of(value: ir.Value) -> int:
 
 
 def constant(value: float, dtype: DType, lanes: int = 1) -> ir.Constant:
+    return _constant(value, repr(value), dtype, lanes)
+
+
+@lru_cache(maxsize=1024)
+def _constant(value: float, text: str, dtype: DType, lanes: int) -> ir.Constant:
+    """A constant keeps its text, which is slow to make. `text` tells -0.0 from 0.0."""
     scalar = ir.Constant(_SCALAR_TYPES[dtype], convert(value, dtype).item())
     return scalar if lanes == 1 else ir.Constant(llvm_type(dtype, lanes), scalar)
 
@@ -47,9 +56,12 @@ def splat(builder: ir.IRBuilder, value: ir.Value, lanes: int) -> ir.Value:
 
 def shuffle(builder: ir.IRBuilder, first: ir.Value, second: ir.Value, picks: Iterable[int]) -> ir.Value:
     """The picked lanes of `first` followed by `second`."""
-    positions = list(picks)
-    mask = ir.Constant(ir.VectorType(_SCALAR_TYPES["i32"], len(positions)), positions)
-    return builder.shuffle_vector(first, second, mask)
+    return builder.shuffle_vector(first, second, integers(tuple(picks), "i32"))
+
+
+@lru_cache(maxsize=1024)
+def integers(values: tuple[int, ...], dtype: DType) -> ir.Constant:
+    return ir.Constant(ir.VectorType(_SCALAR_TYPES[dtype], len(values)), values)
 
 
 def any_lane(builder: ir.IRBuilder, mask: ir.Value) -> ir.Value:
@@ -65,11 +77,13 @@ def intrinsic(
 
     An overloaded intrinsic needs no type suffix: LLVM works that out from the declaration when it parses.
     """
-    signature = ir.FunctionType(return_type, [operand.type for operand in operands])
+    module, types = builder.module, tuple([operand.type for operand in operands])
     for overload in count():
         symbol = f"{name}.{overload}" if overload else name
-        function = builder.module.globals.get(symbol) or ir.Function(builder.module, signature, symbol)
-        if function.ftype == signature:
+        function = module.globals.get(symbol) or ir.Function(
+            module, ir.FunctionType(return_type, types), symbol
+        )
+        if function.ftype.args == types and function.ftype.return_type == return_type:
             break
     return builder.call(function, operands)
 
@@ -94,6 +108,6 @@ def call_shared(
         function.linkage = "internal"
         for attribute in ("alwaysinline" if inline else "noinline", "nounwind", "readnone"):
             function.attributes.add(attribute)
-        inner = ir.IRBuilder(function.append_basic_block())
+        inner = Builder(function.append_basic_block())
         inner.ret(body(inner, function.args))
     return builder.call(function, operands)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from llvmlite import ir
 
+from einc.compiler.cpu.builder import Builder
 from einc.compiler.cpu.float_mode import enter_float_mode, leave_float_mode
 from einc.compiler.cpu.instructions import any_lane, constant, intrinsic, lanes_of, llvm_type, shuffle, splat
 from einc.compiler.cpu.integers import Integers
@@ -31,11 +32,11 @@ __all__ = [
 _RELATIONS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}
 
 _FLOAT_INSTRUCTIONS: dict[str, Callable[..., ir.Value]] = {
-    "add": ir.IRBuilder.fadd,
-    "sub": ir.IRBuilder.fsub,
-    "mul": ir.IRBuilder.fmul,
-    "div": ir.IRBuilder.fdiv,
-    "neg": ir.IRBuilder.fneg,
+    "add": Builder.fadd,
+    "sub": Builder.fsub,
+    "mul": Builder.fmul,
+    "div": Builder.fdiv,
+    "neg": Builder.fneg,
 }
 
 _FLOAT_INTRINSICS = {
@@ -48,14 +49,14 @@ _FLOAT_INTRINSICS = {
 }
 
 _INTEGER_INSTRUCTIONS: dict[str, Callable[..., ir.Value]] = {
-    "add": ir.IRBuilder.add,
-    "sub": ir.IRBuilder.sub,
-    "mul": ir.IRBuilder.mul,
-    "neg": ir.IRBuilder.neg,
-    "not": ir.IRBuilder.not_,
-    "bitand": ir.IRBuilder.and_,
-    "bitor": ir.IRBuilder.or_,
-    "bitxor": ir.IRBuilder.xor,
+    "add": Builder.add,
+    "sub": Builder.sub,
+    "mul": Builder.mul,
+    "neg": Builder.neg,
+    "not": Builder.not_,
+    "bitand": Builder.and_,
+    "bitor": Builder.or_,
+    "bitxor": Builder.xor,
 }
 
 _INTEGER_SEQUENCES: dict[str, Callable[..., ir.Value]] = {

@@ -2,6 +2,7 @@
 
 from llvmlite import ir
 
+from einc.compiler.cpu.builder import Builder
 from einc.compiler.cpu.code import (
     I64,
     POINTER,
@@ -66,7 +67,7 @@ def _define(module: ir.Module, name: str, dtype: DType, width: int, into_tile: b
     signature = ir.FunctionType(ir.VoidType(), [POINTER, I64, I64, POINTER, I64, I64])
     function = ir.Function(module, signature, name)
     function.attributes.add("noinline")
-    builder = ir.IRBuilder(function.append_basic_block())
+    builder = Builder(function.append_basic_block())
     rows, row_bytes, row_count, tile, tile_bytes, length = function.args
     cells = stored_type(dtype, width)
 
