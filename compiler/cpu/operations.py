@@ -183,6 +183,8 @@ class Operations:
                 builder.fcmp_ordered("<" if name == "min" else ">", first, second), first, second
             )
 
+        if _is_number(a) or _is_number(b):
+            return untested(a, b) if _is_number(a) else untested(b, a)
         if (name, b) in self._pairs and (name, a) not in self._pairs:
             a, b = b, a
         pair = self._pairs.get((name, a))
@@ -207,3 +209,12 @@ class Operations:
             beyond = builder.fcmp_ordered(relation, value, constant(limit, source, lanes))
             result = builder.select(beyond, constant(limit, target, lanes), result)
         return builder.select(self.apply("isnan", source, [value]), constant(0, target, lanes), result)
+
+
+def _is_number(value: ir.Value) -> bool:
+    """Whether a float is a constant other than NaN in every lane."""
+    if not isinstance(value, ir.Constant):
+        return False
+    if isinstance(value.constant, list | tuple):
+        return all(map(_is_number, value.constant))
+    return isinstance(value.constant, float) and not math.isnan(value.constant)

@@ -11,6 +11,7 @@ from contextlib import contextmanager, nullcontext
 from llvmlite import ir
 
 from einc.compiler.cpu import allocation, progress
+from einc.compiler.cpu.carried import read_back
 from einc.compiler.cpu.clock import read_clock
 from einc.compiler.cpu.code import I64, LANE, Code, Lanes, Values, first_lanes, repeat, smaller, stored_type
 from einc.compiler.cpu.instructions import llvm_type
@@ -184,13 +185,14 @@ class Statements:
             return builder.icmp_signed(*((">=", carried[0], start) if backward else ("<", carried[0], stop)))
 
         def body(carried: Values) -> Values:
-            here, quiet = carried
+            here, quiet, *cells = carried
             following = (builder.sub if backward else builder.add)(here, step)
             with code.scope():
                 code.bind(loop.index, here)
                 if loop.settled is None:
+                    code.made.update(zip(kept, cells, strict=True))
                     self.block(loop.body, instances)
-                    return following, quiet
+                    return following, quiet, *self.emitter.values(list(kept.values()))
                 moving = code.local(llvm_type("bool"))
                 since = builder.icmp_signed(">=" if backward else "<", here, self._value(loop.settled.since))
                 builder.store(since, moving)
@@ -205,7 +207,23 @@ class Statements:
                 rests = builder.icmp_signed(">", quiet, self._value(loop.settled.patience))
                 return builder.select(rests, ahead, following), quiet
 
-        repeat(builder, [first, I64(0)], goes_on, body)
+        def steps() -> Values:
+            with code.scope():
+                code.bind(loop.index, first)
+                cells = self.emitter.values(list(kept))
+            repeat(builder, [first, I64(0), *cells], goes_on, body)
+            return ()
+
+        kept = {
+            self._at(earlier, instance): self._at(cell, instance)
+            for earlier, cell in read_back(loop, self.memory.buffers).items()
+            for instance in instances
+        }
+        # The cells before the first step need not exist when there is none.
+        if kept:
+            code.where(goes_on([first]), steps)
+        else:
+            steps()
 
     def _scanned(self, loop: For, scan: Scan, start: ir.Value, stop: ir.Value) -> None:
         """Vectors of steps, and after each that is refused, and at the end, a stretch of single steps."""

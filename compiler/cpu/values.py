@@ -18,6 +18,7 @@ from einc.compiler.ir.expressions import Affine, Check, Const, Dim, Expr, Op, Re
 from einc.compiler.ir.loops import Buffer
 from einc.compiler.ir.operators import is_float
 from einc.compiler.ir.traversal import children, variables
+from einc.compiler.lower.access import certain
 from einc.compiler.lower.storage import CACHE_LINE
 
 _NEAR = 1024
@@ -50,7 +51,7 @@ class Emitter:
         code, width = self.code, self.code.lanes.width
         if code.lanes.mask is None and code.machine.vector_bytes >= CACHE_LINE:
             for read, low, high, lane in between_others(
-                self._certain(list(exprs)), width, self.memory.unit_axis
+                certain(exprs, code.made), width, self.memory.unit_axis
             ):
                 code.made[read] = shuffle(
                     code.builder, self.value(low), self.value(high), range(lane, lane + width)
@@ -198,18 +199,8 @@ class Emitter:
 
     def _on_both_sides(self, nodes: Sequence[Select]) -> list[Expr]:
         """What both branches are sure to need. Making it first keeps chains of conditions from doubling."""
-        otherwise = self._certain([node.otherwise for node in nodes])
-        return [part for part in self._certain([node.then for node in nodes]) if part in otherwise]
-
-    def _certain(self, roots: list[Expr]) -> dict[Expr, None]:
-        found: dict[Expr, None] = {}
-        while roots:
-            node = roots.pop()
-            if node not in found and node not in self.code.made:
-                found[node] = None
-                lazy = isinstance(node, Check | Reduce) or (isinstance(node, Select) and not node.eager)
-                roots += children(node)[:1] if lazy else children(node)
-        return found
+        otherwise = certain((node.otherwise for node in nodes), self.code.made)
+        return [part for part in certain((node.then for node in nodes), self.code.made) if part in otherwise]
 
     def _checks(self, nodes: Sequence[Check]) -> Values:
         for node in nodes:

@@ -1,10 +1,10 @@
 """Where a block reads and writes, and how an access moves from one lane to the next."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from einc.compiler.ir.expressions import Affine, Check, Expr, Op, Read, Reduce
+from einc.compiler.ir.expressions import Affine, Check, Expr, Op, Read, Reduce, Select
 from einc.compiler.ir.intervals import Range
 from einc.compiler.ir.loops import Block, For, If, Machine, Store
 from einc.compiler.ir.operators import is_float
@@ -65,6 +65,19 @@ def reads_in_reductions(root: Expr) -> Iterator[tuple[Read, tuple[Range, ...]]]:
             stack += [(child, around) for child in children(node)]
         if isinstance(node, Read):
             yield node, around
+
+
+def certain(roots: Iterable[Expr], known: Container[Expr] = ()) -> dict[Expr, None]:
+    """The nodes that are evaluated whenever the roots are, other than those under a `known` one."""
+    found: dict[Expr, None] = {}
+    stack = list(roots)
+    while stack:
+        node = stack.pop()
+        if node not in found and node not in known:
+            found[node] = None
+            lazy = isinstance(node, Check | Reduce) or (isinstance(node, Select) and not node.eager)
+            stack += children(node)[:1] if lazy else children(node)
+    return found
 
 
 def stride(expr: Expr, name: str) -> int | None:

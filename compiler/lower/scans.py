@@ -6,7 +6,7 @@ is the map (a[t], x[t]) applied to the state. Such maps compose, so a vector of 
 rounds. Everything else in the loop is plain vector code along time.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import networkx as nx
@@ -68,7 +68,7 @@ def _scan(
     for read in reads(*values.values()):
         if read in sources:
             lags[sources[read][0]] = max(lags[sources[read][0]], sources[read][1])
-        elif read.array in written:
+        elif read.array in written and not _is_of_another_row(loop, read, values, body):
             return None
     limit = _limit(
         loop, body, greatest([integer(1), *(kept[name].rows[loop.index] for name in sorted(local))])
@@ -95,6 +95,20 @@ def _scan(
         return None
     linear = [part for part in parts if isinstance(part, Linear)]
     return Scan(lanes * _vectors(loop, linear, values), tuple(filter(None, parts)), lags, local, limit)
+
+
+def _is_of_another_row(loop: For, read: Read, cells: Iterable[Read], body: Block) -> bool:
+    """Whether a read is of what an outer time loop wrote earlier, so that no step of this one changes it."""
+    if any(isinstance(s, Store) and s.array == read.array and s not in body for s in statements(body)):
+        return False
+    return all(
+        any(
+            free_indices(own) - {loop.index} and build.literal(build.op("sub", own, at))
+            for own, at in zip(cell.subscripts, read.subscripts, strict=True)
+        )
+        for cell in cells
+        if cell.array == read.array
+    )
 
 
 def _vectors(loop: For, linear: Sequence[Linear], values: Mapping[Read, Expr]) -> int:
