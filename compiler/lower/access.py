@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from einc.compiler.ir.expressions import Affine, Check, Expr, Op, Read, Reduce, Select
-from einc.compiler.ir.intervals import Range
+from einc.compiler.ir.intervals import Range, reads_in_reductions
 from einc.compiler.ir.loops import Block, For, If, Machine, Store
 from einc.compiler.ir.operators import is_float
 from einc.compiler.ir.traversal import children, free_indices, walk
@@ -48,23 +48,6 @@ def accesses(block: Block, path: tuple[For | If, ...] = ()) -> Iterator[Access]:
             for read, reductions in reads_in_reductions(statement.value):
                 yield Access(read.array, read.subscripts, statement, read, path, reductions)
             yield Access(statement.array, statement.subscripts, statement, None, path)
-
-
-def reads_in_reductions(root: Expr) -> Iterator[tuple[Read, tuple[Range, ...]]]:
-    seen: set[tuple[Expr, tuple[Range, ...]]] = set()
-    stack: list[tuple[Expr, tuple[Range, ...]]] = [(root, ())]
-    while stack:
-        node, around = item = stack.pop()
-        if item in seen:
-            continue
-        seen.add(item)
-        if isinstance(node, Reduce):
-            inner = (*around, Range(node.index, node.start, node.stop))
-            stack += [(node.start, around), (node.stop, around), (node.body, inner), (node.where, inner)]
-        else:
-            stack += [(child, around) for child in children(node)]
-        if isinstance(node, Read):
-            yield node, around
 
 
 def certain(roots: Iterable[Expr], known: Container[Expr] = ()) -> dict[Expr, None]:
