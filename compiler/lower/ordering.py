@@ -67,7 +67,9 @@ def _reordered(context: Context, root: Expr, time: For, circle: Collection[str])
     return visit(root)
 
 
-def _terms(node: Expr, is_own: Callable[[Expr], bool], joint: str | None = None) -> Iterator[tuple[str, Expr]]:
+def _terms(
+    node: Expr, is_own: Callable[[Expr], bool], joint: str | None = None
+) -> Iterator[tuple[str, Expr]]:
     """The operands of a chain of `min`, of `max`, or of `add` and `sub`, each with its operator."""
     match node:
         case Op("min" | "max" | "add" as name, operands) if joint in (None, name) and is_own(node):
@@ -100,7 +102,9 @@ def _age(read: Read, time: For) -> float:
 def _turned(context: Context, node: Reduce, time: For) -> Reduce:
     """`sum[k](a[k] * y[t - 1 - k])` with its terms in the other order."""
     own = [at for read in reads(node.body) if read.array in context.written for at in read.subscripts]
-    slopes = {at.coefficient(node.index) for at in own if isinstance(at, Affine) and at.coefficient(time.index)}
+    slopes = {
+        at.coefficient(node.index) for at in own if isinstance(at, Affine) and at.coefficient(time.index)
+    }
     if node.reducer != "sum" or slopes != {1 if time.order == "reverse" else -1}:
         return node
     if not isinstance(node.start, Affine) or not isinstance(node.stop, Affine):
