@@ -81,6 +81,7 @@ def lower(program: Program, parts: Sequence[Scheduled], machine: Machine, overri
     """`program` has the families of all the phases."""
     parts = list(_without_repeats(parts))
     memory = Memory(program, [(part.phase, part.stages) for part in parts])
+    claimant = _first_with_outputs(program, parts[0].stages)
     body: list[Statement] = []
     lowered: list[LoweredStage] = []
     for part in parts:
@@ -91,8 +92,7 @@ def lower(program: Program, parts: Sequence[Scheduled], machine: Machine, overri
                 own.append(Evaluate(step))
                 continue
             written = {compute.family: compute.indices for compute in computes(step)}
-            if not written.keys().isdisjoint(program.outputs):
-                own.append(ClaimOutputs())
+            own += [ClaimOutputs()] if step is claimant else []
             own += [_allocation(program, buffer, integer(1)) for buffer in memory.first_used_by(step)]
             if _is_scalar(step, memory.shared):
                 assert isinstance(step, Compute)
@@ -105,12 +105,20 @@ def lower(program: Program, parts: Sequence[Scheduled], machine: Machine, overri
                 own += _statements(program, lowered[-1], memory.shared)
             own += map(Release, memory.last_used_by(step))
         body += repeated(segments, own, _choices(lowered)) if segments else own
-        # The first of several phases has found all the sizes.
-        body.append(ClaimOutputs())
-    claims = [statement for statement in body if isinstance(statement, ClaimOutputs)]
-    body = [statement for statement in body if statement not in claims[1:]]
+        body += [ClaimOutputs()] if claimant is None and part is parts[0] else []
     routine = Routine(program, _outlined(tuple(body), memory.shared))
     return Lowered(routine, tuple(lowered), memory.shared, tuple(part.phase for part in parts))
+
+
+def _first_with_outputs(program: Program, stages: Stages) -> Step | None:
+    """The first stage after the sizes are known and checked. Those before it run twice in each call."""
+    shapes = (length for name in program.outputs for length in program.arrays[name].shape)
+    unknown = set(sizes_in(*program.checks, *shapes))
+    steps = [step for step in stages if not isinstance(step, Check)]
+    written = [{compute.family for compute in computes(step)} for step in steps]
+    last = max((number for number, names in enumerate(written) if names & unknown), default=-1)
+    ready = (n for n, names in enumerate(written) if n > last or not names.isdisjoint(program.outputs))
+    return next((steps[number] for number in ready), None)
 
 
 def _without_repeats(parts: Sequence[Scheduled]) -> Iterator[Scheduled]:
