@@ -1,22 +1,18 @@
 """The plan that `explain` gives, for people and for programs."""
 
-import io
 import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from html import escape
-
-from rich import box
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
 from einc.compiler.explain import explain
+from einc.compiler.explain.names import place
 from einc.compiler.pipeline import plan
 from einc.compiler.schedule.report import FamilyReport, StageReport
 from einc.subjects import Subject
+from einc.tables import Note, Page
 
-_COLUMNS = ("family", "line", "type", "shape", "axes", "window", "storage", "bytes")
+_COLUMNS = ("family", "line", "shape", "axes", "offsets", "window", "forced by", "storage", "bytes")
+_MOST_OFFSETS = 6
 
 
 @dataclass(frozen=True, repr=False)
@@ -24,61 +20,53 @@ class Plan:
     """How a kernel runs: the storage of each family, and the schedule of each stage."""
 
     kernel: str
+    file: str
     families: Mapping[str, FamilyReport]
+    results: Mapping[str, FamilyReport]
     stages: tuple[StageReport, ...]
 
     def __repr__(self) -> str:
-        table = Table(*_COLUMNS, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-        for row in self._rows():
-            table.add_row(*map(Text, row))
-        page = io.StringIO()
-        # Wide enough that no cell is ever cut.
-        Console(file=page, width=10_000, color_system=None, force_jupyter=False).print(table)
-        lines = [f"plan of {self.kernel}", "", *map(str.rstrip, page.getvalue().splitlines()), ""]
-        for number, stage in enumerate(self.stages, 1):
-            lines += [f"stage {number}: {_summary(stage)}", *(f"  declined: {why}" for why in stage.declined)]
-        return "\n".join(lines).rstrip()
+        return self._page().text()
 
     def _repr_html_(self) -> str:
-        head = _tag("tr", *(_tag("th", column) for column in _COLUMNS))
-        rows = (_tag("tr", *(_tag("td", escape(cell)) for cell in row)) for row in self._rows())
-        stages = (
-            _tag("li", escape(_summary(stage)), *(f"<br>declined: {escape(why)}" for why in stage.declined))
-            for stage in self.stages
-        )
-        caption = _tag("caption", f"plan of {escape(self.kernel)}")
-        return _tag("table", caption, head, *rows) + _tag("ol", *stages)
+        return self._page().html()
 
     def to_json(self) -> str:
-        families = {name: asdict(family) for name, family in self.families.items()}
-        plan = {"kernel": self.kernel, "families": families, "stages": list(map(asdict, self.stages))}
-        return json.dumps(plan, indent=2)
+        return json.dumps(asdict(self), indent=2)
 
-    def _rows(self) -> list[tuple[str, ...]]:
-        return [
-            (
-                name,
-                str(family.line),
-                family.dtype,
-                f"[{', '.join(map(str, family.shape))}]",
-                ", ".join(family.roles),
-                str(family.window),
-                family.storage,
-                f"{family.bytes:,}" if isinstance(family.bytes, int) else family.bytes,
+    def _page(self) -> Page:
+        notes = [
+            Note(
+                f"stage {number}: {', '.join(stage.families)}: {stage.schedule}",
+                [f"declined: {why}" for why in stage.declined],
             )
-            for name, family in self.families.items()
+            for number, stage in enumerate(self.stages, 1)
         ]
+        # What another file defines, and einc has inlined, would only crowd the table.
+        families = (each for each in self.families.values() if each.bytes or each.file == self.file)
+        rows = list(map(self._row, (*families, *self.results.values())))
+        return Page(f"plan of {self.kernel}", _COLUMNS, {"line", "bytes"}, rows, notes)
+
+    def _row(self, family: FamilyReport) -> tuple[str, ...]:
+        offsets = family.offsets
+        if len(offsets) > _MOST_OFFSETS:
+            offsets = (*offsets[: _MOST_OFFSETS - 1], f"and {len(offsets) - _MOST_OFFSETS + 1} more")
+        shape = f"[{', '.join(map(str, family.shape))}]" if family.shape else ""
+        return (
+            family.name,
+            place(family.file, family.line, self.file),
+            family.dtype + shape,
+            "\n".join(f"{name}: {role}" for name, role in zip(family.indices, family.roles, strict=True)),
+            "\n".join(offsets),
+            str(family.window),
+            family.forced_by.replace("` at ", "`\nat "),
+            family.storage,
+            f"{family.bytes:,}" if isinstance(family.bytes, int) else family.bytes,
+        )
 
 
 def plan_of(subject: Subject) -> Plan:
     with subject.compiling() as (program, settings):
-        report = explain(program, plan(program, settings), subject.inputs, subject.options.thread_count())
-    return Plan(report.kernel, report.families, report.stages)
-
-
-def _summary(stage: StageReport) -> str:
-    return f"{', '.join(stage.families)}: {stage.schedule}"
-
-
-def _tag(name: str, *markup: str) -> str:
-    return f"<{name}>{''.join(markup)}</{name}>"
+        lowered = plan(program, settings)
+        report = explain(program, lowered, subject.inputs, subject.options.thread_count(), settings.exact)
+    return Plan(report.kernel, report.file, report.families, report.results, report.stages)

@@ -173,7 +173,7 @@ def _groups(
                 sum(run.stages[number].seconds for number in parts),
                 sum(families[name].bytes for name in members[widest]),
                 run.stages[slowest].threads,
-                description(lowered.stages[slowest].variants[run.stages[slowest].variant]),
+                description(lowered.stages[slowest].variants[run.stages[slowest].variant], names.of),
             )
             groups.append(group)
     return tuple(groups)

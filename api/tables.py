@@ -50,7 +50,10 @@ class Page:
         lines = (
             _tag(
                 "tr",
-                *(_tag(cell, escape(text), style=style) for text, style in zip(row, styles, strict=True)),
+                *(
+                    _tag(cell, escape(text).replace("\n", "<br>"), style=style)
+                    for text, style in zip(row, styles, strict=True)
+                ),
             )
             for cell, row in (("th", columns), *(("td", row) for row in rows))
         )

@@ -3,7 +3,9 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from pathlib import PurePath
 
+from einc.compiler.analysis.wording import source_text
 from einc.compiler.ir.equations import Family, Program
 from einc.compiler.ir.expressions import Dim
 from einc.compiler.ir.traversal import sizes_in, walk
@@ -11,7 +13,7 @@ from einc.compiler.transform.editing import box, uses
 from einc.runtime.errors import Span
 from einc.runtime.signature import Structure
 
-_LONGEST_QUOTE = 32
+_LONGEST_QUOTE = 40
 _LAST_SUFFIX = re.compile(r"[.#][^.#]*$")
 
 
@@ -34,15 +36,30 @@ class Names:
         self.labels = {family.name: self._label(family) for family in families if family.origin.name}
         results = {source.outputs[number]: name for name, number in numbered_results(source.result)}
         self.all = self.labels | {
-            family.name: self._distinct(results.get(family.name) or f"`{quoted(family.origin.span)}`")
+            family.name: self._distinct(results.get(family.name) or _described(family))
             for family in families
             if not family.origin.name
         }
+        # What a plan lists: the definitions and the results, in the order of the program.
+        self.listed = {
+            name: self.all[name]
+            for name in source.families
+            if name in self.labels or (name in results and name in self.all)
+        }
+
+    def of(self, array: str) -> str:
+        """For any array: an argument, a family, or what a pass has made for one."""
+        owner = self.owner(array)
+        if owner is None:
+            return array
+        return self.all.get(owner) or self.source.arrays[owner].origin.name or owner
+
+    def place(self, span: Span) -> str:
+        return place(span.file, span.line, self.source.span.file)
 
     def _label(self, family: Family) -> str:
-        name = family.origin.name
-        functions = [function for function, _ in family.origin.calls if function != "lambda"]
-        return self._distinct(f"{functions[-1]}.{name}" if name in self._taken and functions else name)
+        name, function = family.origin.name, function_of(family)
+        return self._distinct(f"{function}.{name}" if name in self._taken and function else name)
 
     def _distinct(self, name: str) -> str:
         self._taken[name] += 1
@@ -68,13 +85,31 @@ class Names:
         return sorted(found & self.all.keys(), key=self._places.__getitem__)
 
 
+def function_of(family: Family) -> str:
+    """The innermost function with a name that it is defined in, unless that is the kernel."""
+    return next((function for function, _ in reversed(family.origin.calls) if function != "lambda"), "")
+
+
+def place(file: str, line: int, kernel_file: str) -> str:
+    """A line's number, with the name of its file where that is not the kernel's."""
+    return str(line) if file == kernel_file else f"{line} of {shortened(PurePath(file).name)}"
+
+
+def _described(family: Family) -> str:
+    return "until" if is_stop_flag(family) else f"`{shortened(source_text(family.origin.span))}`"
+
+
 def is_dimension(family: Family) -> bool:
     return any(isinstance(node, Dim) for equation in family.equations for node in walk(equation.body))
 
 
-def quoted(span: Span) -> str:
-    """The source text at a span, shortened."""
-    text = " ".join(span.text[span.column - 1 : span.column - 1 + span.width].split())
+def is_stop_flag(family: Family) -> bool:
+    return family.settling is not None and family.settling.flag == family.name
+
+
+def shortened(text: str) -> str:
+    """On one line, and with nothing in it that would steer a terminal."""
+    text = "".join(c if c.isprintable() else "\ufffd" for c in " ".join(text.split()))
     return text if len(text) <= _LONGEST_QUOTE else text[: _LONGEST_QUOTE - 1] + "…"
 
 

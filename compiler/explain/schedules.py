@@ -1,10 +1,12 @@
 """A variant's schedule in words."""
 
+from collections.abc import Callable
+
 from einc.compiler.ir.loops import For, statements
 from einc.compiler.lower.variants import Variant
 
 
-def description(variant: Variant) -> str:
+def description(variant: Variant, label: Callable[[str], str]) -> str:
     loops = [s for s in statements(variant.block) if isinstance(s, For) and "#" not in s.index]
     times = dict.fromkeys(
         f"{loop.index}{' reversed' * (loop.order == 'reverse')}" for loop in loops if loop.in_order
@@ -12,7 +14,9 @@ def description(variant: Variant) -> str:
     lanes = dict.fromkeys(loop.index for loop in loops if loop.lanes > 1)
     rows = dict.fromkeys(loop.index for loop in loops if loop.lanes == 1 and loop.copies > 1)
     copied = [name.partition("#") for name in variant.buffers if name not in variant.kept]
-    copies = {array: "packed" in role for array, _, role in copied if not variant.strategy.antidiagonals}
+    copies = {
+        label(array): "packed" in role for array, _, role in copied if not variant.strategy.antidiagonals
+    }
     parts = [
         *([f"time along {', then '.join(times)}"] if times else []),
         *([f"lanes over {', '.join(lanes)}"] if lanes else []),

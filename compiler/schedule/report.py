@@ -5,14 +5,26 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class FamilyReport:
+    """`offsets` are those of its `reads` that move with its own indices but are not at them.
+
+    `forced_by` is the read, or the reason, that sets the window. `stage` counts from 1.
+    """
+
     name: str
+    file: str
     line: int
+    function: str
     dtype: str
     shape: tuple[int | str, ...]
+    indices: tuple[str, ...]
     roles: tuple[str, ...]
+    reads: tuple[str, ...]
+    offsets: tuple[str, ...]
     window: int | str
+    forced_by: str
     storage: str
     bytes: int | str
+    stage: int | None
 
 
 @dataclass(frozen=True)
@@ -24,6 +36,10 @@ class StageReport:
 
 @dataclass(frozen=True)
 class PlanReport:
+    """`results` are the returned values that no definition names."""
+
     kernel: str
+    file: str
     families: dict[str, FamilyReport]
+    results: dict[str, FamilyReport]
     stages: tuple[StageReport, ...]
