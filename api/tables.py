@@ -10,7 +10,8 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-_LEFT, _RIGHT = ' style="text-align: left"', ' style="text-align: right"'
+# Notebooks align cells on the right unless told otherwise.
+_LEFT = ' style="text-align: left"'
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class Page:
 
     def html(self) -> str:
         columns, rows = self._filled()
-        styles = [_RIGHT if name in self.numbers else _LEFT for name in columns]
+        styles = ["" if name in self.numbers else _LEFT for name in columns]
         lines = (
             _tag(
                 "tr",

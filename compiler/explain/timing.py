@@ -13,7 +13,10 @@ from einc.compiler.ir.equations import Input, Origin
 from einc.compiler.ir.expressions import Expr, Read, integer
 from einc.compiler.ir.loops import (
     Allocate,
+    Block,
     Clock,
+    For,
+    If,
     Nest,
     Release,
     Routine,
@@ -55,6 +58,13 @@ class TimedRoutine:
         self._stage_cells = [(next(free), next(free), next(free)) for _ in lowered.stages]
         self._allocation_cells = {s: next(free) for s in statements(body) if isinstance(s, Allocate)}
         self.cells = next(free)
+        self._stage_of = {
+            store: number
+            for number, stage in enumerate(lowered.stages)
+            for variant in stage.variants
+            for store in statements(variant.block)
+            if isinstance(store, Store)
+        }
         record = Input(_RECORD, "i64", (integer(self.cells),), Origin("", program.span))
         self._buffers = {_RECORD: whole_buffer(record, "input")}
         outputs = tuple(range(len(program.outputs)))
@@ -84,33 +94,28 @@ class TimedRoutine:
                 return [statement, _set(self._allocation_cells[statement], taken)]
         return [statement]
 
-    def _with_clocks(self, body: Sequence[Statement]) -> Iterator[Statement]:
-        stage_of = {
-            store: number
-            for number, stage in enumerate(self._lowered.stages)
-            for variant in stage.variants
-            for store in statements(variant.block)
-            if isinstance(store, Store)
-        }
+    def _with_clocks(self, body: Block) -> Iterator[Statement]:
+        for numbers, run in groupby(body, self._stages_in):
+            if len(numbers) == 1:
+                yield from self._timed(tuple(run), *numbers)
+                continue
+            for statement in run:
+                if numbers and isinstance(statement, For | If):
+                    statement = replace(statement, body=tuple(self._with_clocks(statement.body)))
+                yield statement
 
-        def stage_number(statement: Statement) -> int | None:
-            stores = (inner for inner in statements([statement]) if isinstance(inner, Store))
-            return next((stage_of[store] for store in stores if store in stage_of), None)
+    def _stages_in(self, statement: Statement) -> frozenset[int]:
+        stores = (inner for inner in statements([statement]) if isinstance(inner, Store))
+        return frozenset(self._stage_of[store] for store in stores if store in self._stage_of)
 
+    def _timed(self, body: Block, number: int) -> Block:
+        stage, (time, variant, threads) = self._lowered.stages[number], self._stage_cells[number]
+        buffers = {**self._lowered.shared, **self._buffers}
         clock = Clock(_cell(_SECONDS))
         now = build.op("add", build.op("mul", _cell(_SECONDS), integer(10**9)), _cell(_NANOSECONDS))
-        buffers = {**self._lowered.shared, **self._buffers}
-        for number, run in groupby(body, stage_number):
-            if number is None:
-                yield from run
-                continue
-            stage, (time, variant, threads) = self._lowered.stages[number], self._stage_cells[number]
-            total = build.op("add", _cell(time), build.op("sub", now, _cell(_LAST_READING)))
-            yield Nest((clock, _set(_LAST_READING, now)), buffers)
-            yield from run
-            yield Nest(
-                (clock, _set(time, total), _set(variant, stage.chosen), _set(threads, stage.workers)), buffers
-            )
+        total = build.op("add", _cell(time), build.op("sub", now, _cell(_LAST_READING)))
+        after = clock, _set(time, total), _set(variant, stage.chosen), _set(threads, stage.workers)
+        return Nest((clock, _set(_LAST_READING, now)), buffers), *body, Nest(after, buffers)
 
 
 def _cell(number: int) -> Read:

@@ -14,11 +14,11 @@ from einc.compiler.ir.intervals import (
     lower_bounds,
     of_sizes,
     operands_of,
+    reads_in_reductions,
     upper_bounds,
 )
 from einc.compiler.ir.plan import Time
 from einc.compiler.ir.traversal import free_indices
-from einc.compiler.lower.access import reads_in_reductions
 from einc.compiler.lower.bounds import extreme
 from einc.compiler.transform.snapshots import sampling_of
 
