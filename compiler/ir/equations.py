@@ -83,7 +83,8 @@ class Family:
     All three are made of sizes only, and `shape` is never negative. A `partial` family is defined only
     where its surroundings run and is never read elsewhere, so it has no holes to fill. A `required` family
     is computed though nothing reads it, for the checks in it. A `specialised` one has ranges in which a
-    caller has put numbers, or one size, for several sizes.
+    caller has put numbers, or one size, for several sizes. Along the `scattered` axes its cells are not
+    computed one by one, since each term of its sum says which cell it belongs to.
     """
 
     name: str
@@ -99,6 +100,7 @@ class Family:
     settling: Settling | None = None
     sampling: Sampling | None = None
     specialised: bool = False
+    scattered: frozenset[int] = frozenset()
 
 
 @dataclass(frozen=True)

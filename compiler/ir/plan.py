@@ -19,10 +19,14 @@ class Compute:
 
 @dataclass(frozen=True, eq=False)
 class Independent:
-    """Axes along which nothing in `body` depends on another position."""
+    """Axes along which nothing in `body` depends on another position.
+
+    When they are `scattered`, the body is one equation, whose sum is quicker taken term by term.
+    """
 
     indices: tuple[str, ...]
     body: tuple["Step", ...]
+    scattered: bool = False
 
 
 @dataclass(frozen=True, eq=False)

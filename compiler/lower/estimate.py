@@ -15,7 +15,7 @@ from einc.compiler.ir.expressions import Affine, Check, Expr, Op, Read, Reduce, 
 from einc.compiler.ir.intervals import Range, least, lower_bounds, of_sizes, upper_bounds
 from einc.compiler.ir.loops import Block, For, If, Linear, Machine, Scan, Statement, Store, statements
 from einc.compiler.ir.operators import OPERATORS
-from einc.compiler.ir.traversal import children, free_indices
+from einc.compiler.ir.traversal import children, free_indices, reads
 from einc.compiler.lower.access import Pattern, UnitAxis, is_unrolled, pattern, reduction_lanes
 from einc.compiler.lower.context import typical
 
@@ -130,6 +130,8 @@ class Estimator:
                 few = is_unrolled(statement.start, statement.stop)
                 trips = self.trips(statement.range, 1 if few else self.lanes)
                 return copy.times(1 if few else self.lanes).repeated(trips)
+            case For(order="scattered") if reads(statement.start):
+                return self._inside(statement.range).block(statement.body) + Work.of(_LOOP)
             case For():
                 return self._loop(statement)
         return Work()

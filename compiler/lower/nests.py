@@ -19,6 +19,7 @@ from einc.compiler.lower.blocks import BLOCK_STEPS, split_in_blocks
 from einc.compiler.lower.bounds import Known, hull, shared_guard
 from einc.compiler.lower.context import Context
 from einc.compiler.lower.lanes import Tile, choose_tile, loop_order, with_rows
+from einc.compiler.lower.scatter import Scattering, scattering_of
 from einc.compiler.lower.settling import settled_in
 from einc.compiler.lower.sharing import Cut, Sharing
 from einc.compiler.transform.editing import arithmetic
@@ -83,6 +84,8 @@ class NestBuilder:
                 return self._time(step, place)
             case Compute():
                 return (Store(step.family, tuple(map(index, step.indices)), step.body),)
+        if step.scattered and (scattering := scattering_of(step)):
+            return self._scattered(step, scattering, place)
         lane = self.strategy.lanes if not place.known.indices and not place.tiles else None
         if lane:
             return self._in_one_nest(step, self._enclosing_tile(lane, list(computes(step))), place, threaded)
@@ -126,6 +129,30 @@ class NestBuilder:
 
         return self._tiled(cuts, members, place, threaded, body)
 
+    def _scattered(self, step: Independent, scattering: Scattering, place: _Place) -> Block:
+        """Every cell gets its first value, and then each term is added to the cell that it names."""
+        members = list(computes(step))
+        tile = scattering.tile(self.context.machine, place.sunk)
+        outer = [axis for axis in place.sunk if axis != tile.lane]
+
+        def rows(store: Store, within: _Place, spans: Sequence[Range]) -> Block:
+            if not spans:
+                lanes = [tile.lane] if tile.lane else []
+                return self._loops(
+                    lanes, tile, members, within, lambda p: self._guarded(members, p, lambda _: (store,))
+                )
+            inner = rows(store, replace(within, known=within.known.inside(spans[0])), spans[1:])
+            return (For(*spans[0], inner, "scattered"),)
+
+        def both(within: _Place) -> Block:
+            cells = [hull(self.context, members, axis, within.known) for axis in step.indices]
+            return (
+                *rows(scattering.first, within, cells),
+                *rows(scattering.added, within, scattering.loops(cells)),
+            )
+
+        return self._loops(outer, Tile(), members, replace(place, sunk=()), both)
+
     def _inside(self, step: Independent, place: _Place) -> Block:
         if not _is_leaf(step):
             return self._steps(step.body, place)
@@ -144,6 +171,8 @@ class NestBuilder:
                 for s in _with_leaves(step.body)
                 for tile in self._wishes(s, sunk, (*ordered, step.index))
             ]
+        if step.scattered and (scattering := scattering_of(step)):
+            return [scattering.tile(self.context.machine, sunk)]
         axes = sunk + step.indices
         if not _is_leaf(step):
             return [tile for inner in _with_leaves(step.body) for tile in self._wishes(inner, axes, ordered)]

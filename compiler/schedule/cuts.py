@@ -122,8 +122,12 @@ class Cuts:
             wishes.append(build.op("sqrt", _float(steps)))
         for nested, depth in () if sparing else sums:
             others = (build.op("sub", s.stop, s.start) for s in nested if s is not nested[depth])
-            rows = _total("mul", map(_float, [integer(1), *(n for n in others if not free_indices(n))]))
+            rows = _total("mul", map(_float, (n for n in others if not free_indices(n))))
             wishes.append(build.op("div", _float(integer(_TERMS_IN_A_BLOCK)), rows))
+        for total in (self.families[name] for loop in loops for name in loop.sums):
+            if total.scattered:
+                # Each segment copies the whole total, which its own steps should outweigh.
+                wishes.append(build.op("div", _step_bytes(total, None), step_bytes))
         wanted = build.cast(build.op("ceil", least([greatest(wishes), _float(steps)])), "i64")
         length = self.size("length", build.op("max", wanted, integer(1)))
         count = build.op("add", build.op("quot", steps - 1, length), integer(1))
@@ -136,7 +140,7 @@ def _moving(node: Reduce) -> Iterator[tuple[str, int]]:
         yield read.array, next(n for n, at in enumerate(read.subscripts) if node.index in free_indices(at))
 
 
-def _step_bytes(array: Input | Family, axis: int) -> Expr:
+def _step_bytes(array: Input | Family, axis: int | None) -> Expr:
     lengths = [stop - start for n, (start, stop) in enumerate(zip(*box(array), strict=True)) if n != axis]
     return _total("mul", map(_float, [integer(ITEM_BYTES[array.dtype]), *lengths]))
 
@@ -147,4 +151,4 @@ def _float(count: Expr) -> Expr:
 
 
 def _total(operator: str, values: Iterable[Expr]) -> Expr:
-    return reduce(partial(build.op, operator), values)
+    return reduce(partial(build.op, operator), values, _float(integer(1)))

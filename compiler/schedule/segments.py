@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 import networkx as nx
 
 from einc.compiler.analysis.facts import Facts
+from einc.compiler.ir import build
 from einc.compiler.ir.equations import Program
 from einc.compiler.ir.expressions import TRUE, Affine, Expr, Reduce, Variable, index
 from einc.compiler.ir.intervals import Range
@@ -19,9 +20,10 @@ from einc.compiler.ir.traversal import free_indices, reads, substitute, walk
 from einc.compiler.schedule.reaches import Reach, reaches_in, reaches_of
 from einc.compiler.schedule.stages import time_loops
 from einc.compiler.transform.contractions import is_outer_product, nested_sums, operands, with_inner_sum
-from einc.compiler.transform.editing import all_sizes, uses
+from einc.compiler.transform.editing import all_sizes, recurrences, uses
 from einc.compiler.transform.extraction import Extractor, Scope
 from einc.compiler.transform.histories import is_worth_replaying
+from einc.compiler.transform.scatters import as_scatter
 
 
 @dataclass(eq=False)
@@ -51,12 +53,15 @@ class Loop:
 
 def segmented_loops(program: Program, facts: Facts, exact: bool) -> tuple[Program, list[Loop]]:
     """The loops come in an order in which they can run. The program has a family for each of their sums."""
-    has_sums = not exact and any(_outer_products(program))
+    scatters = any(family.scattered for family in program.families.values()) and recurrences(program)
+    has_sums = not exact and (scatters or any(_outer_products(program)))
     if not has_sums and program.replays == "nothing":
         return program, []
     loops = _loops(program, facts)
     if has_sums:
         program = _with_sums(program, loops)
+        for loop in loops:
+            _pull_operands(program, loop, loops)
     loops = _in_order(program, loops)
     home = {name: loop for loop in loops for name in loop.axes}
     for loop in loops if program.replays != "nothing" else ():
@@ -78,7 +83,7 @@ def _loops(program: Program, facts: Facts) -> list[Loop]:
     """The outermost time loops whose members read each other a bounded number of steps back."""
     found = [Loop(dict(axes), reverse) for axes, reverse in time_loops(program, facts)]
     claims = Counter(name for loop in found for name in loop.axes)
-    axes = {name: axis for loop in found for name, axis in loop.axes.items()}
+    axes = _all_axes(found)
     for loop in found:
         for name, axis in loop.axes.items():
             loop.reaches[name] = list(reaches_of(program, program.families[name], axis, axes))
@@ -96,7 +101,7 @@ def _loops(program: Program, facts: Facts) -> list[Loop]:
 def _with_sums(program: Program, loops: list[Loop]) -> Program:
     """Gives each sum of outer products to the loop whose steps it can follow, or else to a new one."""
     extractor, graph = Extractor(program), uses(program)
-    axes = {name: axis for loop in loops for name, axis in loop.axes.items()}
+    axes = _all_axes(loops)
     later = {
         loop: set().union(*(nx.descendants(graph, name) for name in loop.axes)) - loop.axes.keys()
         for loop in loops
@@ -109,30 +114,75 @@ def _with_sums(program: Program, loops: list[Loop]) -> Program:
             for depth, inner in sums:
                 if shifted := _following(program, inner, loop):
                     yield loop, depth, with_inner_sum(node, inner, shifted)
-        yield from ((Loop({}, False), depth, node) for depth, inner in sums if _stands_alone(inner, node))
+        alone = (
+            depth
+            for depth, inner in sums
+            if _stands_alone(inner, node) and not as_scatter(node, sorted(free_indices(node)))
+        )
+        yield from ((Loop({}, False), depth, node) for depth in alone)
 
     def rule(node: Expr, scope: Scope) -> Expr | None:
         family = program.families[scope.equation.family]
         in_a_step = family.name in axes or family.name in extractor.circles
-        if in_a_step or len(scope.ranges) > len(family.indices) or not is_outer_product(node, scope.ranges):
+        if in_a_step or len(scope.ranges) > len(family.indices) or not isinstance(node, Reduce):
             return None
-        assert isinstance(node, Reduce)
+        if not family.scattered and not is_outer_product(node, scope.ranges):
+            return None
         site, found = extractor.site(node, scope), next(placed(node), None)
         if site is None or site.guard != TRUE or found is None:
             return None
         loop, depth, total = found
-        name, over_time = extractor.name(site, "total"), nested_sums(total)[depth]
-        loop.sums[name] = depth
-        loop.reaches[name] = list(reaches_in(program, over_time.body, over_time.index, [], axes))
         loops.extend([] if loop in loops else [loop])
-        return extractor.define(name, site, [((), total)])
+        name = family.name if family.scattered else extractor.name(site, "total")
+        loop.sums[name] = depth
+        return total if family.scattered else extractor.define(name, site, [((), total)])
 
     return extractor.rewritten(rule)
 
 
+def _pull_operands(program: Program, loop: Loop, loops: Sequence[Loop]) -> None:
+    """What only the sums of a loop read is computed a segment at a time too."""
+    graph, circles = uses(program), recurrences(program)
+    bodies = {name: nested_sums(program.families[name].equations[0].body)[n] for name, n in loop.sums.items()}
+    pending = [(read, node.index) for node in bodies.values() for read in operands(node, node.index)]
+    for read, time in pending:
+        family, axes = program.families.get(read.array), _all_axes(loops)
+        if not family or family.name in axes or family.name in circles or family.name in program.outputs:
+            continue
+        cells = {
+            other.subscripts
+            for reader in graph.successors(family.name)
+            for other in reads(*(equation.body for equation in program.families[reader].equations))
+            if other.array == family.name
+        }
+        along = [n for n, at in enumerate(read.subscripts) if all(c[n] == index(time) for c in cells)]
+        is_free = loop.axes.keys().isdisjoint(nx.ancestors(graph, family.name)) and not family.settling
+        if (
+            along
+            and is_free
+            and not family.sampling
+            and set(graph.successors(family.name)) <= set(loop.families)
+        ):
+            loop.axes[family.name] = along[0]
+            pending += [(r, family.indices[along[0]]) for r in reads(*(e.body for e in family.equations))]
+    axes = _all_axes(loops)
+    for name, axis in loop.axes.items():
+        loop.reaches[name] = list(reaches_of(program, program.families[name], axis, axes))
+    for name, node in bodies.items():
+        loop.reaches[name] = list(reaches_in(program, _term(node), node.index, [], axes))
+
+
+def _all_axes(loops: Sequence[Loop]) -> dict[str, int]:
+    return {name: axis for loop in loops for name, axis in loop.axes.items()}
+
+
+def _term(node: Reduce) -> Expr:
+    return build.select(node.where, node.body, build.const(0, node.dtype))
+
+
 def _has_fixed_range(node: Reduce) -> bool:
     ends = node.start, node.stop
-    return all(isinstance(end, Affine) and not free_indices(end) for end in ends) and not reads(node.where)
+    return all(isinstance(end, Affine) and not free_indices(end) for end in ends)
 
 
 def _stands_alone(inner: Reduce, whole: Reduce) -> bool:
@@ -147,7 +197,7 @@ def _stands_alone(inner: Reduce, whole: Reduce) -> bool:
 
 def _following(program: Program, node: Reduce, loop: Loop) -> Reduce | None:
     """The sum with its index moved so that each term reads no later step of the loop than its own."""
-    own = list(reaches_in(program, node.body, node.index, [], loop.axes))
+    own = list(reaches_in(program, _term(node), node.index, [], loop.axes))
     leads = [reach.ahead(loop.reverse) for reach in own if reach.is_bounded]
     literal = [lead.constant for lead in leads if lead is not None and not lead.terms]
     if not own or len(literal) < len(own):

@@ -79,11 +79,14 @@ class _Scheduler:
         bound: _Bound,
         waits: Sequence[tuple[Equation, Equation]] = (),
     ) -> Grouping:
+        families = [self.program.families[name] for name in dict.fromkeys(e.family for e in equations)]
         free = {
-            name: [
-                axis for axis in range(len(self.program.families[name].indices)) if (name, axis) not in bound
+            family.name: [
+                axis
+                for axis in range(len(family.indices))
+                if (family.name, axis) not in bound and axis not in family.scattered
             ]
-            for name in dict.fromkeys(equation.family for equation in equations)
+            for family in families
         }
         return Grouping(self.program, self.facts, equations, edges, free, waits)
 
@@ -98,7 +101,12 @@ class _Scheduler:
             return Independent(tuple(names), self._steps(equations, edges, bound))
         if group.time is None:
             (equation,) = equations
-            return self._compute(equation, bound)
+            names = []
+            for place in sorted(self.program.families[equation.family].scattered):
+                name, bound = self._bind({equation.family: place}, equations, bound)
+                names.append(name)
+            compute = self._compute(equation, bound)
+            return Independent(tuple(names), (compute,), scattered=True) if names else compute
         time = group.time
         name, bound = self._bind(time, equations, bound)
         same = [edge.same_step(time[edge.writer.family], time[edge.reader.family]) for edge in edges]

@@ -18,7 +18,7 @@ from einc.runtime.signature import DType
 
 
 def running_reductions(program: Program, exact: bool) -> Program:
-    """Sums of outer products are left for blocks of steps, unless they must be `exact`."""
+    """Unless `exact`, sums of outer products and scattered sums are left for blocks of steps."""
     extractor = Extractor(program)
     timelines = Timelines(program, extractor.facts)
 
@@ -31,7 +31,7 @@ def running_reductions(program: Program, exact: bool) -> Program:
             return None
         if free_indices(start) or free_indices(stop):
             return None
-        if is_outer_product(node, scope.ranges):
+        if is_outer_product(node, scope.ranges) or program.families[scope.equation.family].scattered:
             if not exact:
                 return node
         elif swapped := _time_innermost(node, timelines):
