@@ -6,13 +6,14 @@ reads `R` down its columns. The packed copy holds, for each register tile's wort
 row, so the innermost loop streams through it.
 """
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from einc.compiler.ir import build
 from einc.compiler.ir.expressions import Affine, Expr, Read, index, integer
-from einc.compiler.ir.intervals import Range, lower_bounds, of_sizes, upper_bounds
+from einc.compiler.ir.intervals import Range, greatest, least, lower_bounds, of_sizes, upper_bounds
 from einc.compiler.ir.loops import Block, Buffer, For, Statement, Store, rebuild, subscript, tile_of
-from einc.compiler.ir.traversal import free_indices, replaced
+from einc.compiler.ir.traversal import free_indices, replaced, sizes_in
 from einc.compiler.lower.access import Access, accesses, is_unrolled, lanes_for, pattern
 from einc.compiler.lower.bounds import earliest
 from einc.compiler.lower.context import Context
@@ -24,7 +25,10 @@ from einc.compiler.transform.editing import box
 
 @dataclass(frozen=True)
 class _Layout:
-    """Positions `start..stop` along `axis` become neighbours, in panels of `width` or, without one, all."""
+    """Positions `start..stop` along `axis` become neighbours, in panels of `width` or, without one, all.
+
+    `reached` has, for each axis, the starts and the stops of the positions that are copied.
+    """
 
     array: str
     axis: int
@@ -32,6 +36,7 @@ class _Layout:
     stop: Expr
     lanes: int
     width: int | None
+    reached: tuple[tuple[tuple[Affine, ...], tuple[Affine, ...]], ...]
 
 
 def pack_operands(context: Context, block: Block) -> tuple[Block, dict[str, Buffer]]:
@@ -72,12 +77,31 @@ def _layout(context: Context, access: Access) -> _Layout | None:
     if not (repeats and strided) and not in_tiles:
         return None
     axis = next(n for n, at in enumerate(access.subscripts) if lane in free_indices(at))
+    reached = tuple(_reached(context, access))
     if vector:
         span = _rows(context, access, vector, axis)
-        return span and _Layout(access.array, axis, *span, vector.lanes, vector.width)
+        return span and _Layout(access.array, axis, *span, vector.lanes, vector.width, reached)
     lower, upper = box(context.program.arrays[access.array])
     lanes = lanes_for(context.machine, access.read)
-    return _Layout(access.array, axis, lower[axis], upper[axis], lanes, None) if lanes > 1 else None
+    return _Layout(access.array, axis, lower[axis], upper[axis], lanes, None, reached) if lanes > 1 else None
+
+
+def _reached(context: Context, access: Access) -> Iterator[tuple[tuple[Affine, ...], tuple[Affine, ...]]]:
+    """An axis is copied whole, so that reads can share the copy, unless other sizes than its own limit them."""
+    for at, lower, upper in zip(access.subscripts, *box(context.program.arrays[access.array]), strict=True):
+        starts = of_sizes(lower_bounds(at, access.ranges()))
+        stops = [last + 1 for last in of_sizes(upper_bounds(at, access.ranges()))]
+        own = set(sizes_in(lower, upper))
+        yield (
+            (lower, *(start for start in starts if not own.issuperset(sizes_in(start)))),
+            (upper, *(stop for stop in stops if not own.issuperset(sizes_in(stop)))),
+        )
+
+
+def _room(starts: Sequence[Affine], stops: Sequence[Affine]) -> Expr:
+    """Enough for the positions, in the fewest sizes, so that it is the same for every segment."""
+    lengths = [stop - start for start in starts for stop in stops]
+    return least(n for n in lengths if len(n.terms) <= max(min(len(other.terms) for other in lengths), 1))
 
 
 def _rows(context: Context, access: Access, vector: For, axis: int) -> tuple[Affine, Expr] | None:
@@ -100,10 +124,11 @@ def _rows(context: Context, access: Access, vector: For, axis: int) -> tuple[Aff
 
 def _packed(context: Context, name: str, layout: _Layout) -> tuple[Buffer, For]:
     array, axis = context.program.arrays[layout.array], layout.axis
-    lower, upper = box(array)
-    others = [n for n in range(len(lower)) if n != axis]
-    extents: list[Expr] = [upper[n] - lower[n] for n in others]
-    position: list[Expr] = [index(subscript(n).name) - lower[n] for n in others]
+    rank = len(array.shape)
+    others = [n for n in range(rank) if n != axis]
+    loops = [Range(f"{name}.{n}", greatest(layout.reached[n][0]), least(layout.reached[n][1])) for n in others]
+    extents = [_room(*layout.reached[n]) for n in others]
+    position = [build.op("sub", index(subscript(n).name), loop.start) for n, loop in zip(others, loops, strict=True)]
     row, length = index(subscript(axis).name) - layout.start, build.op("sub", layout.stop, layout.start)
     if layout.width:
         width = integer(layout.width)
@@ -115,9 +140,8 @@ def _packed(context: Context, name: str, layout: _Layout) -> tuple[Buffer, For]:
         extents.append(in_whole_lines(build.op("add", length, integer(2 * layout.lanes)), array.dtype))
         position.append(row)
     buffer = Buffer(name, array.dtype, "heap", tuple(extents), tuple(position), axis, layout.lanes)
-    cell = tuple(index(f"{name}.{n}") for n in range(len(lower)))
-    loops = [Range(f"{name}.{n}", lower[n], upper[n]) for n in others]
+    cell = tuple(index(f"{name}.{n}") for n in range(rank))
     copy = copy_nest(
-        Store(name, cell, Read(array.name, cell, array.dtype)), loops, (), axis != len(lower) - 1
+        Store(name, cell, Read(array.name, cell, array.dtype)), loops, (), axis != rank - 1
     )
     return buffer, For(f"{name}.{axis}", layout.start, layout.stop, copy, lanes=layout.lanes)
