@@ -107,9 +107,13 @@ def is_stop_flag(family: Family) -> bool:
     return family.settling is not None and family.settling.flag == family.name
 
 
+def printable(text: str) -> str:
+    """On one line, and with nothing in it that would steer a terminal or that XML forbids."""
+    return "".join(c if c.isprintable() else "\ufffd" for c in " ".join(text.split()))
+
+
 def shortened(text: str) -> str:
-    """On one line, and with nothing in it that would steer a terminal."""
-    text = "".join(c if c.isprintable() else "\ufffd" for c in " ".join(text.split()))
+    text = printable(text)
     return text if len(text) <= _LONGEST_QUOTE else text[: _LONGEST_QUOTE - 1] + "…"
 
 
