@@ -40,6 +40,7 @@ class Strategy:
     in_blocks: bool = False
     threads_in_a_step: bool = False
     antidiagonals: bool = False
+    by_sections: bool = False
     tiled_in_time: bool = False
 
 
@@ -111,7 +112,10 @@ class NestBuilder:
     def _around_nests(self, step: Independent, place: _Place, threaded: bool) -> Block:
         """Sinks the axes that the larger nests below want, and loops over the others."""
         members = list(computes(step))
-        stays_outside = self.strategy.antidiagonals or (self.strategy.threads_in_a_step and not place.ordered)
+        strategy = self.strategy
+        stays_outside = (
+            strategy.antidiagonals or strategy.by_sections or (strategy.threads_in_a_step and not place.ordered)
+        )
         tiles = [] if place.lane or stays_outside else self._wishes(step, place.sunk, place.ordered)
         major = [tile for tile in tiles if tile.work >= _MINOR * max(other.work for other in tiles)]
         if self.strategy.in_blocks and not place.ordered:
