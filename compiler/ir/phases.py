@@ -8,6 +8,10 @@ from dataclasses import dataclass
 from einc.compiler.ir.equations import Program
 from einc.compiler.ir.expressions import Affine, Expr
 
+# The sizes that the loop over segments sets.
+SEGMENT = "#segment"
+FIRST_STEP = "#start"
+
 
 @dataclass(frozen=True)
 class Slot:
@@ -21,16 +25,12 @@ class Slot:
 
 @dataclass(frozen=True)
 class Segments:
-    """The phase runs for each value of the size `number` in `start..stop`, `length` steps each time.
+    """The phase runs for each `SEGMENT` in `start..stop`, with `FIRST_STEP = first + SEGMENT * length`."""
 
-    `first_step` names the size that says where the segment begins.
-    """
-
-    number: str
-    first_step: str
     start: Affine
     stop: Affine
     reverse: bool
+    first: Affine
     length: Affine
 
 

@@ -13,9 +13,21 @@ from typing import NamedTuple
 from einc.compiler.ir import build
 from einc.compiler.ir.expressions import Affine, Check, Expr, Op, Read, Reduce, Select, integer
 from einc.compiler.ir.intervals import Range, least, lower_bounds, of_sizes, upper_bounds
-from einc.compiler.ir.loops import Block, For, If, Linear, Machine, Scan, Statement, Store, statements
+from einc.compiler.ir.loops import (
+    Block,
+    For,
+    If,
+    Linear,
+    Machine,
+    Scan,
+    Statement,
+    Store,
+    statements,
+    tile_of,
+)
 from einc.compiler.ir.operators import OPERATORS
-from einc.compiler.ir.traversal import children, free_indices, reads
+from einc.compiler.ir.phases import FIRST_STEP
+from einc.compiler.ir.traversal import children, free_indices, reads, rewrite, sizes_in
 from einc.compiler.lower.access import Pattern, UnitAxis, is_unrolled, pattern, reduction_lanes
 from einc.compiler.lower.context import typical
 
@@ -109,7 +121,7 @@ class Estimator:
     lanes: int = 1
     copies: Mapping[str, int] = field(default_factory=dict)
     ranges: tuple[Range, ...] = ()
-    tiles: frozenset[str] = frozenset()
+    tiles: Mapping[str, Range] = field(default_factory=dict)
     innermost: frozenset[str] = frozenset()
 
     def block(self, block: Block) -> Work:
@@ -122,9 +134,13 @@ class Estimator:
                 return self.expr(value) + Work.of(store * math.prod(self.copies.values()))
             case If(domain, body):
                 pinned = any(not (a + b).terms and free_indices(a) for a in domain for b in domain)
+                edges = (upper_bounds(m, self.ranges) for m in domain if FIRST_STEP in sizes_in(m))
+                pinned |= any(not bound.terms for bounds in edges for bound in bounds)
                 return self.block(body).times(0.01 if pinned else 1)
             case For(tile=Affine()):
-                return replace(self, tiles=self.tiles | {statement.index}).block(statement.body)
+                return replace(self, tiles={**self.tiles, statement.index: statement.range}).block(
+                    statement.body
+                )
             case For(order="transposed"):
                 copy = Work.of(_TRANSPOSED_VECTOR * math.prod(self.copies.values()))
                 few = is_unrolled(statement.start, statement.stop)
@@ -169,23 +185,27 @@ class Estimator:
     def _inside(self, span: Range) -> "Estimator":
         """Tiles only cut a loop into pieces, so their bounds are left out of its range."""
         innermost = {span.name, *(self.innermost if is_unrolled(span.start, span.stop) else ())}
-        starts, stops = self._ends(span)
+        starts, stops = self._ends(_in_a_segment(span))
         if starts and stops:
             span = Range(span.name, starts[0], least(stops))
         return replace(self, ranges=(*self.ranges, span), innermost=frozenset(innermost))
 
     def _ends(self, span: Range) -> tuple[list[Affine], list[Affine]]:
         starts, stops = lower_bounds(span.start), upper_bounds(span.stop)
+        if whole := self.tiles.get(tile_of(span.name)):
+            starts += lower_bounds(whole.start) + lower_bounds(_in_a_segment(whole).start)
+            stops += upper_bounds(whole.stop) + upper_bounds(_in_a_segment(whole).stop)
         return (
-            [start for start in starts if self.tiles.isdisjoint(free_indices(start))],
-            [stop for stop in stops if self.tiles.isdisjoint(free_indices(stop))],
+            [start for start in starts if free_indices(start).isdisjoint(self.tiles)],
+            [stop for stop in stops if free_indices(stop).isdisjoint(self.tiles)],
         )
 
     def trips(self, span: Range, lanes: int = 1) -> Trips:
-        starts, stops = self._ends(span)
-        counts = [
-            c for stop in stops for start in starts for c in of_sizes(upper_bounds(stop - start, self.ranges))
-        ]
+        counts = []
+        for each in dict.fromkeys((span, _in_a_segment(span))):
+            starts, stops = self._ends(each)
+            gaps = (upper_bounds(stop - start, self.ranges) for stop in stops for start in starts)
+            counts += [count for gap in gaps for count in of_sizes(gap) if FIRST_STEP not in sizes_in(count)]
         return Trips(tuple(dict.fromkeys(counts))[:4] or (integer(_UNKNOWN_TRIPS),), lanes)
 
     def expr(self, *roots: Expr) -> Work:
@@ -249,3 +269,17 @@ class Estimator:
         return term.repeated(self.trips(span, lanes)) + Work.of(
             _LOOP + instances * _ACROSS_LANES * (lanes > 1)
         )
+
+
+def _in_a_segment(span: Range) -> Range:
+    """The range in a segment that is far from both ends of its axis."""
+
+    def rule(node: Expr) -> Expr:
+        if isinstance(node, Op) and node.name in ("min", "max"):
+            moving = [part for part in node.operands if FIRST_STEP in sizes_in(part)]
+            return moving[0] if len(moving) == 1 else node
+        return node
+
+    if FIRST_STEP not in sizes_in(span.start, span.stop):
+        return span
+    return Range(span.name, rewrite(span.start, rule), rewrite(span.stop, rule))

@@ -18,6 +18,8 @@ _JAM = 4
 _LIGHT_BODY = 12
 _CONTRACTIONS_IN_FULL = 7
 _LARGE_STAGE = 24
+# A product gains by storing whole rows, which its long sums hide from the estimate.
+_ALONG_ROWS = 0.7
 
 
 @dataclass(frozen=True)
@@ -61,8 +63,10 @@ def choose_tile(
         ]
         candidates += [Tile(axis, lanes, _copies(context, computes)) for axis in long]
     tiles = [with_rows(tile, computes, axes, tile.lane) for tile in candidates]
+    last = {compute.indices[-1] for compute in computes if compute.indices}
     return min(
-        (replace(t, work=_work(context, computes, axes, ordered, t)) for t in tiles), key=lambda t: t.work
+        (replace(t, work=_work(context, computes, axes, ordered, t)) for t in tiles),
+        key=lambda t: t.work * (_ALONG_ROWS if t.jam and t.lane in last else 1),
     )
 
 

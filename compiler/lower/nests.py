@@ -114,7 +114,9 @@ class NestBuilder:
         members = list(computes(step))
         strategy = self.strategy
         stays_outside = (
-            strategy.antidiagonals or strategy.by_sections or (strategy.threads_in_a_step and not place.ordered)
+            strategy.antidiagonals
+            or strategy.by_sections
+            or (strategy.threads_in_a_step and not place.ordered)
         )
         tiles = [] if place.lane or stays_outside else self._wishes(step, place.sunk, place.ordered)
         major = [tile for tile in tiles if tile.work >= _MINOR * max(other.work for other in tiles)]
@@ -160,11 +162,14 @@ class NestBuilder:
     def _inside(self, step: Independent, place: _Place) -> Block:
         if not _is_leaf(step):
             return self._steps(step.body, place)
-        return tuple(
-            statement
-            for compute in computes(step)
-            for statement in self._guarded([compute], place, lambda p: self._step(compute, p, False))  # noqa: B023
-        )
+        # Neighbours under one condition can share their values.
+        runs = groupby(computes(step), key=lambda c: frozenset(shared_guard(self.context, [c], place.known)))
+        block: Block = ()
+        for run in (list(run) for _, run in runs):
+            stores = tuple(Store(c.family, tuple(map(index, c.indices)), c.body) for c in run)
+            guard = shared_guard(self.context, run[:1], place.known)
+            block += (If(guard, stores),) if guard else stores
+        return block
 
     def _wishes(self, step: Step, sunk: tuple[str, ...], ordered: tuple[str, ...]) -> list[Tile]:
         """The tile that each innermost nest would choose if every independent axis around it were sunk."""

@@ -30,7 +30,7 @@ from einc.compiler.ir.plan import Compute, Stages, Step, computes
 from einc.compiler.ir.traversal import reads, sizes_in
 from einc.compiler.lower.context import Context
 from einc.compiler.lower.memory import Memory
-from einc.compiler.lower.repetition import repeated
+from einc.compiler.lower.repetition import is_the_same_copy, repeated
 from einc.compiler.lower.sharing import workers_and_time
 from einc.compiler.lower.variants import Variant, variants, worth_compiling
 from einc.runtime.errors import Diagnostic
@@ -102,9 +102,9 @@ def lower(program: Program, parts: Sequence[Scheduled], machine: Machine, overri
                 context = Context(part.phase.program, part.facts, machine, written, internal)
                 rounds = segments.stop - segments.start if segments else integer(1)
                 lowered.append(_stage(context, step, f"stage{len(lowered)}", overrides, rounds))
-                own += _statements(program, lowered[-1], memory.shared)
+                own += _statements(part.phase, lowered[-1], memory.shared)
             own += map(Release, memory.last_used_by(step))
-        body += repeated(segments, own, _choices(lowered)) if segments else own
+        body += repeated(part.phase, own, _choices(lowered)) if segments else own
         body += [ClaimOutputs()] if claimant is None and part is parts[0] else []
     routine = Routine(program, _outlined(tuple(body), memory.shared))
     return Lowered(routine, tuple(lowered), memory.shared, tuple(part.phase for part in parts))
@@ -178,7 +178,7 @@ def _stage(context: Context, step: Step, name: str, overrides: Overrides, rounds
     return LoweredStage(step, tuple(kept), decision, *(size(store.array) for store in decision))
 
 
-def _statements(program: Program, stage: LoweredStage, shared: Mapping[str, Buffer]) -> Iterator[Statement]:
+def _statements(phase: Phase, stage: LoweredStage, shared: Mapping[str, Buffer]) -> Iterator[Statement]:
     """What all variants do before and after their nests is put together, to keep the nests few."""
     before: list[Block] = []
     nests: list[Block] = []
@@ -187,8 +187,11 @@ def _statements(program: Program, stage: LoweredStage, shared: Mapping[str, Buff
         own = [buffer for buffer in variant.buffers.values() if buffer.home != "stack"]
         lengths = [store for sharing in variant.sharings for store in sharing.tile_lengths(stage.workers)]
         copies = [stage.workers if buffer.home == "worker" else integer(1) for buffer in own]
-        before.append((*lengths, *map(partial(_allocation, program), own, copies)))
-        nests.append(_outlined(variant.block, {**shared, **variant.buffers}))
+        before.append((*lengths, *map(partial(_allocation, phase.program), own, copies)))
+        once = tuple(statement for statement in variant.block if is_the_same_copy(phase, statement))
+        each = tuple(statement for statement in variant.block if statement not in once)
+        buffers = {**shared, **variant.buffers}
+        nests.append(_outlined(once, buffers) + _outlined(each, buffers))
         after.append(tuple(map(Release, own)))
     yield from stage.decision
     for blocks in (before, nests, after):

@@ -11,6 +11,7 @@ from einc.compiler.ir import build
 from einc.compiler.ir.equations import Equation, Family, Input, Origin, Program
 from einc.compiler.ir.expressions import Affine, Expr, Reduce, integer, size
 from einc.compiler.ir.intervals import greatest, least
+from einc.compiler.ir.phases import FIRST_STEP, SEGMENT
 from einc.compiler.ir.traversal import free_indices, fresh_name
 from einc.compiler.schedule.segments import Loop
 from einc.compiler.transform.contractions import nested_sums, operands
@@ -43,6 +44,8 @@ class Cuts:
 
     def __init__(self, program: Program, loops: Sequence[Loop]) -> None:
         self.program, self.families = program, dict(program.families)
+        for name in (SEGMENT, FIRST_STEP):
+            self._declare(name)
         self.overruns: dict[tuple[Loop, Loop], Affine] = {}
         behind: dict[str, list[Expr]] = defaultdict(list)
         for loop in loops:
@@ -65,17 +68,18 @@ class Cuts:
     def name(self, wanted: str) -> str:
         return fresh_name(wanted, lambda taken: taken in self.families or taken in self.program.arrays)
 
-    def size(self, role: str, value: Expr | None) -> Affine:
-        """None makes one that is given."""
+    def _size(self, role: str, value: Expr) -> Affine:
         if isinstance(value, Affine):
             return value
-        name, span = self.name(f"#{role}"), self.program.span
-        equations = () if value is None else (Equation(name, (), value, span),)
-        self.families[name] = Family(name, "i64", (), (), (), (), equations, Origin("", span))
+        name = self.name(f"#{role}")
+        self._declare(name, Equation(name, (), value, self.program.span))
         return size(name)
 
+    def _declare(self, name: str, *equations: Equation) -> None:
+        self.families[name] = Family(name, "i64", (), (), (), (), equations, Origin("", self.program.span))
+
     def _largest(self, role: str, values: Iterable[Expr]) -> Affine:
-        return self.size(role, greatest([integer(0), *values]))
+        return self._size(role, greatest([integer(0), *values]))
 
     def _read_behind(self, loop: Loop, loops: Sequence[Loop]) -> Iterator[tuple[str, Affine]]:
         """How far each read in a segment goes before the steps that are computed there. Sets the overruns."""
@@ -104,9 +108,9 @@ class Cuts:
         ]
         starts: list[Expr] = [family.lower[axis] for family, axis in members]
         stops: list[Expr] = [family.upper[axis] for family, axis in members]
-        first = self.size("first", least(starts + [nested[depth].start for nested, depth in sums]))
+        first = self._size("first", least(starts + [nested[depth].start for nested, depth in sums]))
         stop = greatest(stops + [nested[depth].stop for nested, depth in sums])
-        steps = self.size("steps", build.op("max", build.op("sub", stop, first), integer(1)))
+        steps = self._size("steps", build.op("max", build.op("sub", stop, first), integer(1)))
         wishes = [_float(self.windows[family.name]) for family, _ in members if family.name in self.windows]
         stored = {(name, source.axes[name]) for loop in loops for name, source in loop.replays.items()}
         stored |= {found for nested, depth in sums for found in _moving(nested[depth])}
@@ -129,9 +133,9 @@ class Cuts:
                 # Each segment copies the whole total, which its own steps should outweigh.
                 wishes.append(build.op("div", _step_bytes(total, None), step_bytes))
         wanted = build.cast(build.op("ceil", least([greatest(wishes), _float(steps)])), "i64")
-        length = self.size("length", build.op("max", wanted, integer(1)))
+        length = self._size("length", build.op("max", wanted, integer(1)))
         count = build.op("add", build.op("quot", steps - 1, length), integer(1))
-        return Cut(first, length, self.size("segments", count))
+        return Cut(first, length, self._size("segments", count))
 
 
 def _moving(node: Reduce) -> Iterator[tuple[str, int]]:

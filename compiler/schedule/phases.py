@@ -21,9 +21,9 @@ from einc.compiler.analysis.facts import Facts
 from einc.compiler.analysis.limits import limit_sizes
 from einc.compiler.ir import build
 from einc.compiler.ir.equations import Equation, Family, Program
-from einc.compiler.ir.expressions import Affine, Expr, Op, Read, Reduce, integer
+from einc.compiler.ir.expressions import Affine, Expr, Read, Reduce, integer, size
 from einc.compiler.ir.intervals import greatest, least
-from einc.compiler.ir.phases import Phase, Segments, Slot
+from einc.compiler.ir.phases import FIRST_STEP, SEGMENT, Phase, Segments, Slot
 from einc.compiler.ir.traversal import rewrite, sizes_in
 from einc.compiler.schedule.cuts import Cuts
 from einc.compiler.schedule.segments import Loop, segmented_loops
@@ -114,13 +114,13 @@ class _Segment:
         self.slots: list[Slot] = []
         self.sources: dict[str, str] = {}
         self.wholes: dict[str, str] = {}
-        self.stores: dict[str, str] = {name: store for segment in earlier for name, store in segment.stores.items()}
+        self.stores: dict[str, str] = {
+            name: store for segment in earlier for name, store in segment.stores.items()
+        }
         self.outside = {name: whole for segment in earlier for name, whole in segment.wholes.items()}
         self.sizes = sizes_in(self.cut.first, self.cut.length, self.cut.count)
         known = set(cuts.families)
-        self.number = cuts.size("segment", None)
-        passed = Op("mul", (self.number, self.cut.length), "i64")
-        self.start = cuts.size("start", build.op("add", passed, self.cut.first))
+        self.number, self.start = size(SEGMENT), size(FIRST_STEP)
         self.stop = self.start + self.cut.length
         self.again = {name: self._reserve(name, "again") for name in loop.replays}
         for name in loop.axes:
@@ -137,10 +137,9 @@ class _Segment:
         if not results and not any(family.required for family in program.families.values()):
             # Only the states are wanted, and nothing starts from the last.
             start, stop = (start + 1, stop) if self.loop.reverse else (start, stop - 1)
-        (number,), (first_step,) = sizes_in(self.number), sizes_in(self.start)
         return Phase(
             program,
-            Segments(number, first_step, start, stop, self.loop.reverse, self.cut.length),
+            Segments(start, stop, self.loop.reverse, self.cut.first, self.cut.length),
             tuple(slot for slot in self.slots if slot.family in program.families),
             tuple(item for item in self.sources.items() if item[0] in program.families),
         )

@@ -15,15 +15,19 @@ from einc.compiler.analysis.facts import Facts
 from einc.compiler.ir import build
 from einc.compiler.ir.equations import Program
 from einc.compiler.ir.expressions import TRUE, Affine, Expr, Reduce, Variable, index
-from einc.compiler.ir.intervals import Range
-from einc.compiler.ir.traversal import free_indices, reads, substitute, walk
+from einc.compiler.ir.traversal import free_indices, reads, substitute
 from einc.compiler.schedule.reaches import Reach, reaches_in, reaches_of
 from einc.compiler.schedule.stages import time_loops
-from einc.compiler.transform.contractions import is_outer_product, nested_sums, operands, with_inner_sum
+from einc.compiler.transform.contractions import (
+    is_outer_product,
+    nested_sums,
+    operands,
+    outer_products,
+    with_inner_sum,
+)
 from einc.compiler.transform.editing import all_sizes, recurrences, uses
 from einc.compiler.transform.extraction import Extractor, Scope
 from einc.compiler.transform.histories import is_worth_replaying
-from einc.compiler.transform.scatters import as_scatter
 
 
 @dataclass(eq=False)
@@ -54,7 +58,7 @@ class Loop:
 def segmented_loops(program: Program, facts: Facts, exact: bool) -> tuple[Program, list[Loop]]:
     """The loops come in an order in which they can run. The program has a family for each of their sums."""
     scatters = any(family.scattered for family in program.families.values()) and recurrences(program)
-    has_sums = not exact and (scatters or any(_outer_products(program)))
+    has_sums = not exact and (scatters or any(_may_need_blocks(program, n) for n in outer_products(program)))
     if not has_sums and program.replays == "nothing":
         return program, []
     loops = _loops(program, facts)
@@ -69,14 +73,9 @@ def segmented_loops(program: Program, facts: Facts, exact: bool) -> tuple[Progra
     return program, loops
 
 
-def _outer_products(program: Program) -> Iterator[Reduce]:
-    for family in program.families.values():
-        ranges = list(map(Range, family.indices, family.lower, family.upper))
-        for node in walk(*(equation.body for equation in family.equations)):
-            if isinstance(node, Reduce) and is_outer_product(node, ranges):
-                computed = any(read.array in program.families for read in operands(node, node.index))
-                if computed or _stands_alone(node, node):
-                    yield node
+def _may_need_blocks(program: Program, node: Reduce) -> bool:
+    is_computed = any(read.array in program.families for read in operands(node, node.index))
+    return is_computed or _stands_alone(node, node)
 
 
 def _loops(program: Program, facts: Facts) -> list[Loop]:
@@ -99,7 +98,7 @@ def _loops(program: Program, facts: Facts) -> list[Loop]:
 
 
 def _with_sums(program: Program, loops: list[Loop]) -> Program:
-    """Gives each sum of outer products to the loop whose steps it can follow, or else to a new one."""
+    """Gives each sum over time to the loop that it follows. One of outer products may get its own loop."""
     extractor, graph = Extractor(program), uses(program)
     axes = _all_axes(loops)
     later = {
@@ -107,28 +106,28 @@ def _with_sums(program: Program, loops: list[Loop]) -> Program:
         for loop in loops
     }
 
-    def placed(node: Reduce) -> Iterator[tuple[Loop, int, Reduce]]:
+    def placed(node: Reduce, may_stand_alone: bool) -> Iterator[tuple[Loop, int, Reduce]]:
         sources = {read.array for read in reads(node)}
         sums = [(depth, inner) for depth, inner in enumerate(nested_sums(node)) if _has_fixed_range(inner)]
         for loop in (loop for loop in later if sources.isdisjoint(later[loop])):
             for depth, inner in sums:
                 if shifted := _following(program, inner, loop):
                     yield loop, depth, with_inner_sum(node, inner, shifted)
-        alone = (
-            depth
+        yield from (
+            (Loop({}, False), depth, node)
             for depth, inner in sums
-            if _stands_alone(inner, node) and not as_scatter(node, sorted(free_indices(node)))
+            if may_stand_alone and _stands_alone(inner, node)
         )
-        yield from ((Loop({}, False), depth, node) for depth in alone)
 
     def rule(node: Expr, scope: Scope) -> Expr | None:
         family = program.families[scope.equation.family]
         in_a_step = family.name in axes or family.name in extractor.circles
         if in_a_step or len(scope.ranges) > len(family.indices) or not isinstance(node, Reduce):
             return None
-        if not family.scattered and not is_outer_product(node, scope.ranges):
-            return None
-        site, found = extractor.site(node, scope), next(placed(node), None)
+        site, found = (
+            extractor.site(node, scope),
+            next(placed(node, is_outer_product(node, scope.ranges) and not family.scattered), None),
+        )
         if site is None or site.guard != TRUE or found is None:
             return None
         loop, depth, total = found

@@ -4,12 +4,13 @@ The total is larger than a step of any operand, so adding one step at a time is 
 of steps at a time is a matrix product.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from einc.compiler.ir.equations import Program
 from einc.compiler.ir.expressions import Affine, Expr, Read, Reduce
 from einc.compiler.ir.intervals import Range
-from einc.compiler.ir.traversal import free_indices, reads
+from einc.compiler.ir.traversal import free_indices, reads, walk
 
 _FEW_CELLS = 8
 
@@ -33,6 +34,14 @@ def with_inner_sum(node: Reduce, old: Reduce, new: Reduce) -> Reduce:
 def operands(node: Reduce, name: str) -> list[Read]:
     """The reads in a sum that move with one of its indices."""
     return [read for read in reads(node.body, node.where) if name in free_indices(read)]
+
+
+def outer_products(program: Program) -> Iterator[Reduce]:
+    for family in program.families.values():
+        ranges = list(map(Range, family.indices, family.lower, family.upper))
+        for node in walk(*(equation.body for equation in family.equations)):
+            if isinstance(node, Reduce) and is_outer_product(node, ranges):
+                yield node
 
 
 def is_outer_product(node: Expr, ranges: Iterable[Range]) -> bool:

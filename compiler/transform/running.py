@@ -10,7 +10,7 @@ from einc.compiler.ir.equations import Program
 from einc.compiler.ir.expressions import FALSE, TRUE, Affine, Expr, Read, Reduce, Variable, index
 from einc.compiler.ir.operators import is_float
 from einc.compiler.ir.traversal import free_indices, reads, substitute
-from einc.compiler.transform.contractions import is_outer_product
+from einc.compiler.transform.contractions import is_outer_product, operands, outer_products
 from einc.compiler.transform.editing import between
 from einc.compiler.transform.extraction import Extractor, Scope, Site
 from einc.compiler.transform.timelines import Timelines
@@ -21,6 +21,13 @@ def running_reductions(program: Program, exact: bool) -> Program:
     """Unless `exact`, sums of outer products and scattered sums are left for blocks of steps."""
     extractor = Extractor(program)
     timelines = Timelines(program, extractor.facts)
+    # These are kept for a block of steps anyway.
+    in_blocks = {
+        read.array
+        for node in outer_products(program)
+        for read in operands(node, node.index)
+        if timelines.following([node.body], node.index)
+    }
 
     def rule(node: Expr, scope: Scope) -> Expr | None:
         if not isinstance(node, Reduce) or extractor.recurs(node, scope):
@@ -31,6 +38,8 @@ def running_reductions(program: Program, exact: bool) -> Program:
             return None
         if free_indices(start) or free_indices(stop):
             return None
+        if not exact and {r.array for r in operands(node, node.index)} <= in_blocks:
+            return node
         if is_outer_product(node, scope.ranges) or program.families[scope.equation.family].scattered:
             if not exact:
                 return node
@@ -40,9 +49,30 @@ def running_reductions(program: Program, exact: bool) -> Program:
         if site is None or node.index in site.indices:
             return None
         shift = max(following.lead, 0) * (-1 if following.reverse else 1)
-        return _Running(extractor, site, node, start + shift, stop + shift, shift, following.reverse).result()
+        return _Running(
+            extractor,
+            _laid_out_as_read(site, node),
+            node,
+            start + shift,
+            stop + shift,
+            shift,
+            following.reverse,
+        ).result()
 
     return extractor.rewritten(rule) if timelines.of else program
+
+
+def _laid_out_as_read(site: Site, node: Reduce) -> Site:
+    """The axes in the order of the largest operand's, so that the same one is contiguous in both."""
+    largest = max(reads(node.body, node.where), key=lambda read: len(read.subscripts))
+    places = {name: n for n, at in enumerate(largest.subscripts) for name in free_indices(at)}
+    order = sorted(range(len(site.indices)), key=lambda axis: places.get(site.indices[axis], -1))
+    return replace(
+        site,
+        indices=tuple(site.indices[axis] for axis in order),
+        lower=tuple(site.lower[axis] for axis in order),
+        upper=tuple(site.upper[axis] for axis in order),
+    )
 
 
 def _time_innermost(node: Reduce, timelines: Timelines) -> Reduce | None:
