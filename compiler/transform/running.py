@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from einc.compiler.ir import build
 from einc.compiler.ir.equations import Program
-from einc.compiler.ir.expressions import FALSE, TRUE, Affine, Expr, Read, Reduce, Variable, index
+from einc.compiler.ir.expressions import FALSE, TRUE, Affine, Expr, Read, Reduce, Variable, index, integer
 from einc.compiler.ir.operators import is_float
 from einc.compiler.ir.traversal import free_indices, reads, substitute
 from einc.compiler.transform.contractions import is_outer_product, operands, outer_products
@@ -18,7 +18,7 @@ from einc.runtime.signature import DType
 
 
 def running_reductions(program: Program, exact: bool) -> Program:
-    """Unless `exact`, sums of outer products and scattered sums are left for blocks of steps."""
+    """Unless `exact`, sums are swapped, and those of outer products or scattered are left for blocks."""
     extractor = Extractor(program)
     timelines = Timelines(program, extractor.facts)
     # These are kept for a block of steps anyway.
@@ -43,21 +43,14 @@ def running_reductions(program: Program, exact: bool) -> Program:
         if is_outer_product(node, scope.ranges) or program.families[scope.equation.family].scattered:
             if not exact:
                 return node
-        elif swapped := _time_innermost(node, timelines):
+        elif not exact and (swapped := _time_innermost(node, timelines)):
             return extractor.visit(swapped, scope, rule)
         site = extractor.site(node, scope)
         if site is None or node.index in site.indices:
             return None
-        shift = max(following.lead, 0) * (-1 if following.reverse else 1)
-        return _Running(
-            extractor,
-            _laid_out_as_read(site, node),
-            node,
-            start + shift,
-            stop + shift,
-            shift,
-            following.reverse,
-        ).result()
+        site = _laid_out_as_read(site, node)
+        shift = integer(max(following.lead, 0) * (-1 if following.reverse else 1))
+        return Running(extractor, site, node, start + shift, stop + shift, shift, following.reverse).result()
 
     return extractor.rewritten(rule) if timelines.of else program
 
@@ -91,7 +84,9 @@ def _time_innermost(node: Reduce, timelines: Timelines) -> Reduce | None:
     return replace(inner, body=replace(node, body=inner.body, where=inner.where), where=TRUE)
 
 
-class _Running:
+class Running:
+    """A reduction as a recurrence over `start..stop`, whose step `t` takes the term `t - shift`."""
+
     def __init__(
         self,
         extractor: Extractor,
@@ -99,7 +94,7 @@ class _Running:
         node: Reduce,
         start: Affine,
         stop: Affine,
-        shift: int,
+        shift: Affine,
         reverse: bool,
     ) -> None:
         self.extractor, self.node, self.reverse = extractor, node, reverse
@@ -126,8 +121,29 @@ class _Running:
         else:
             nothing = build.identity(node.reducer, node.dtype)
             name = self._totals()
+        return self._last(name, nothing)
+
+    def folded(self, operator: str, first: Expr) -> Expr:
+        """The terms combined by another operator than the reduction's own."""
+        name = self.extractor.name(self.site, operator)
+        total = self._previous(name, first.dtype)
+        self._recurrence(name, first, build.select(self.counts, build.op(operator, total, self.term), total))
+        return self._last(name, first)
+
+    def at_the_best(self, value: Expr) -> Expr:
+        """For `argmax` and `argmin`: what `value`, which has the same index, is at the term that they find."""
+        positions = self._positions(build.op("sub", self.node.start, integer(1)))
+        name, nothing = self.extractor.name(self.site, "value"), build.const(0, value.dtype)
+        wins = build.all_of(
+            [self.counts, build.op("eq", self._at(positions, self.step, "i64"), self.position)]
+        )
+        here = substitute(value, {Variable(self.node.index): self.position})
+        self._recurrence(name, nothing, build.select(wins, here, self._previous(name, value.dtype)))
+        return self._last(name, nothing)
+
+    def _last(self, name: str, nothing: Expr) -> Expr:
         last = self._at(name, self.last, self.extractor.families[name].dtype)
-        return build.select(build.inside([self.any_steps]), build.cast(last, node.dtype), nothing)
+        return build.select(build.inside([self.any_steps]), build.cast(last, nothing.dtype), nothing)
 
     def _totals(self) -> str:
         reducer = self.node.reducer
