@@ -9,6 +9,7 @@ from einc.compiler.ir.plan import Independent, Step, Time, computes
 from einc.compiler.ir.traversal import sizes_in
 from einc.compiler.lower.access import accesses, is_unrolled, lanes_for
 from einc.compiler.lower.blocks import split_in_blocks
+from einc.compiler.lower.cascades import by_sections
 from einc.compiler.lower.constants import write_constants_once
 from einc.compiler.lower.context import TYPICAL_SIZE, Context
 from einc.compiler.lower.estimate import Estimator, Work
@@ -50,9 +51,11 @@ class Variant:
 
 
 def variants(context: Context, step: Step, name: str) -> list[Variant]:
-    found = list(
-        filter(None, (_variant(context, step, strategy, name) for strategy in _strategies(context, step)))
-    )
+    found: list[Variant] = []
+    for strategy in _strategies(context, step):
+        # A cascade has too few sections to fill the lanes of an anti-diagonal.
+        if not (strategy.antidiagonals and found[-1].strategy.by_sections):
+            found += filter(None, [_variant(context, step, strategy, name)])
     if isinstance(step, Time) and (shared := _with_threads(context, found[0], name)):
         # It is as fast on one thread, and needs fewer hand-offs than sharing out each step.
         return [shared, *(variant for variant in found[1:] if not variant.strategy.threads_in_a_step)]
@@ -84,6 +87,7 @@ def _strategies(context: Context, step: Step) -> Iterator[Strategy]:
     if any(split_in_blocks(time, axes) for time in times):
         yield Strategy(in_blocks=True)
     if any(isinstance(inner, Time) for time in times for inner in time.body):
+        yield Strategy(by_sections=True)
         yield Strategy(antidiagonals=True)
     if isinstance(step, Time):
         yield Strategy(threads_in_a_step=True)
@@ -112,10 +116,17 @@ def _variant(context: Context, step: Step, strategy: Strategy, name: str) -> Var
         return None
     elif strategy.lanes:
         block, copies = stage_rows(context, block, strategy.lanes)
+    elif strategy.by_sections:
+        copies = {}
     else:
         block, copies = pack_operands(context, block)
     block, kept = assign_storage(context, block)
-    block = write_constants_once(partition(context.facts, block), kept)
+    block = partition(context.facts, block)
+    if (strategy.by_sections or strategy.lanes) and (cascade := by_sections(context, block, kept)):
+        (block, kept), strategy = cascade, replace(strategy, by_sections=True)
+    elif strategy.by_sections:
+        return None
+    block = write_constants_once(block, kept)
     buffers = {**copies, **{family: storage.buffer for family, storage in kept.items()}}
     if isinstance(step, Independent) and not wavefront:
         block = prefetch_rows(context, block, buffers)
@@ -190,6 +201,9 @@ def _scenarios(context: Context, step: Step) -> Iterator[Callable[[str], float]]
 
     yield scenario(set(), 0, TYPICAL_SIZE)
     yield scenario(set(), 0, _MANY)
+    if isinstance(step, Time):
+        inner_times = [sizes_along(inner.index) for inner in step.body if isinstance(inner, Time)]
+        yield scenario(set().union(*inner_times), _FEW, _MANY)
     if isinstance(step, Independent):
         batches = [sizes_along(axis) for axis in step.indices]
         steps = set().union(*(sizes_along(inner.index) for inner in step.body if isinstance(inner, Time)))
