@@ -6,7 +6,7 @@ A load of a cell that was just stored takes longer than most steps do.
 from collections.abc import Mapping
 
 from einc.compiler.ir.expressions import Affine, Read
-from einc.compiler.ir.loops import Buffer, For, Store
+from einc.compiler.ir.loops import Buffer, For, Store, statements
 from einc.compiler.lower.access import certain
 
 _FURTHEST = 4
@@ -15,6 +15,8 @@ _FURTHEST = 4
 def read_back(loop: For, buffers: Mapping[str, Buffer]) -> dict[Read, Read]:
     """Each such read, and the cell that it will be in the next step. Every step is sure to make them."""
     if not loop.in_order or loop.tile or loop.settled:
+        return {}
+    if any(isinstance(inner, For) and inner.order == "scattered" for inner in statements(loop.body)):
         return {}
     stores = [statement for statement in loop.body if isinstance(statement, Store)]
     made = certain(store.value for store in stores)

@@ -364,7 +364,7 @@ def _eagerly(condition: Expr) -> Expr:
 
 
 def _is_written_out(loop: For, count: int, instances: int) -> bool:
-    plain = loop.tile is None and loop.settled is None
+    plain = loop.tile is None and loop.settled is None and loop.order != "scattered"
     small = (
         is_unrolled(integer(0), integer(count)) and count * instances * _size(loop.body) <= _LARGEST_UNROLLED
     )

@@ -137,14 +137,15 @@ class For:
     A loop with a `tile` binds the start of each tile, whose length is a multiple of `granule`. Otherwise an
     iteration takes `copies` vectors of `lanes` values each, and all of `body` is done for them together.
     `threads` is the order of tile loops that are shared among `workers`. `transposed` is that of a loop round
-    one copy, inside a vector loop, with one side contiguous in each of the two indices.
+    one copy, inside a vector loop, with one side contiguous in each of the two indices. `scattered` loops
+    may store into one cell many times, so nothing that they store is known after an iteration.
     """
 
     index: str
     start: Expr
     stop: Expr
     body: "Block"
-    order: Literal["forward", "reverse", "any", "threads", "transposed"] = "any"
+    order: Literal["forward", "reverse", "any", "threads", "transposed", "scattered"] = "any"
     tile: Affine | None = None
     granule: int = 1
     lanes: int = 1

@@ -21,6 +21,7 @@ from einc.compiler.lower.pipelining import pipelined
 from einc.compiler.lower.prefetching import prefetch_rows
 from einc.compiler.lower.prefixes import share_scan
 from einc.compiler.lower.scans import find_scans
+from einc.compiler.lower.scatter import has_scatter
 from einc.compiler.lower.sharing import Sharing
 from einc.compiler.lower.speculation import speculate
 from einc.compiler.lower.staging import stage_rows
@@ -51,6 +52,9 @@ class Variant:
 
 
 def variants(context: Context, step: Step, name: str) -> list[Variant]:
+    if has_scatter(step):
+        # It stores into a cell many times, which only the plain loops allow for.
+        return list(filter(None, [_variant(context, step, Strategy(), name)]))
     found: list[Variant] = []
     for strategy in _strategies(context, step):
         # A cascade has too few sections to fill the lanes of an anti-diagonal.
@@ -126,11 +130,11 @@ def _variant(context: Context, step: Step, strategy: Strategy, name: str) -> Var
         (block, kept), strategy = cascade, replace(strategy, by_sections=True)
     elif strategy.by_sections:
         return None
-    block = write_constants_once(block, kept)
+    block = block if has_scatter(step) else write_constants_once(block, kept)
     buffers = {**copies, **{family: storage.buffer for family, storage in kept.items()}}
     if isinstance(step, Independent) and not wavefront:
         block = prefetch_rows(context, block, buffers)
-    if strategy == Strategy():
+    if strategy == Strategy() and not has_scatter(step):
         block = find_scans(context, block, buffers, kept)
 
     def unit_axis(array: str) -> int | None:
