@@ -88,10 +88,15 @@ def _with_room(kept: Kept, axis: int, time: str, length: int, private: bool) -> 
     buffer = kept.buffer
     place = build.op("bitand", index(subscript(axis).name), integer(length - 1))
     if buffer.padded:
-        buffer = replace(buffer, extents=(integer(length), *buffer.extents), position=(place, *buffer.position))
+        buffer = replace(
+            buffer, extents=(integer(length), *buffer.extents), position=(place, *buffer.position)
+        )
     else:
         buffer = replace(
-            buffer, extents=(*buffer.extents, integer(length)), position=(*buffer.position, place), unit_axis=axis
+            buffer,
+            extents=(*buffer.extents, integer(length)),
+            position=(*buffer.position, place),
+            unit_axis=axis,
         )
     if buffer.home == "stack":
         buffer = replace(buffer, home=home_for(buffer.extents, buffer.dtype, private, may_use_stack=True))
@@ -101,7 +106,9 @@ def _with_room(kept: Kept, axis: int, time: str, length: int, private: bool) -> 
 def _interchanged(context: Context, time: For, sections: For, length: int, in_lanes: bool) -> For:
     """Stretches start at multiples of their length, so that none wraps round a ring."""
     name = f"{time.index}#stretch"
-    steps = replace(time, start=greatest([index(name), time.start]), stop=least([index(name) + length, time.stop]))
+    steps = replace(
+        time, start=greatest([index(name), time.start]), stop=least([index(name) + length, time.stop])
+    )
 
     def over_steps(statement: Statement) -> Statement:
         if statement is sections:

@@ -69,7 +69,10 @@ def variants(context: Context, step: Step, name: str) -> list[Variant]:
 def _with_threads(context: Context, plain: Variant, name: str) -> Variant | None:
     """A stage that has no independent axis, shared among threads in parts of many steps."""
     if parts := share_scan(plain.block, plain.buffers, name):
-        return replace(plain, block=parts[0], sharings=(parts[1],), hand_offs=Work.of(1))
+        buffers = {**plain.buffers, **parts.buffers}
+        return replace(
+            plain, block=parts.block, buffers=buffers, sharings=(parts.sharing,), hand_offs=Work.of(1)
+        )
     if tiled := in_trapezoids(plain.block, plain.buffers, plain.kept, name):
         blocks = Estimator(context.machine, context.last_axis).trips(tiled.steps, STEPS_IN_A_TRAPEZOID)
         return Variant(
