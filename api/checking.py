@@ -14,11 +14,15 @@ MOST_ERRORS_IN_A_KERNEL = 20
 
 
 def findings(file: Path) -> list[EincError | EincWarning]:
-    """The errors and warnings of each kernel. What two kernels share is reported once."""
     try:
         module = load_module(read_source(file))
     except EincError as raised:
         return [raised]
+    return findings_in(module)
+
+
+def findings_in(module: Module) -> list[EincError | EincWarning]:
+    """The errors and warnings of each kernel. What two kernels share is reported once."""
     found = [
         finding
         for declaration in module.declarations.values()

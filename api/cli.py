@@ -3,6 +3,7 @@
 import atexit
 import gc
 import json
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -102,19 +103,30 @@ def run(
     output: Annotated[
         Path | None, typer.Option("-o", "--output", metavar="OUT.npz", help="Save the results too.")
     ] = None,
+    picture: Annotated[
+        Path | None, typer.Option("--plot", metavar="OUT.png", help="Draw the results; also .svg or .pdf.")
+    ] = None,
 ) -> None:
     """Run a kernel and print its results."""
     from einc.values import named_values, save, shown
 
-    if output and output.suffix.lower() != ".npz":
-        raise typer.BadParameter("results are saved in a `.npz` file", param_hint="-o")
+    _check_suffix(output, "-o", ".npz")
+    _check_suffix(picture, "--plot", ".png", ".svg", ".pdf")
     with diagnostics():
+        if picture and not find_spec("matplotlib"):
+            hint = "install it with `pip install 'einc[plot]'`"
+            raise error(Diagnostic("unsupported", "`--plot` needs Matplotlib", help=hint))
         kernel, arguments = _kernel_and_arguments(file, call or [])
         result = kernel(**arguments)
         if output:
             save(result, output)
         for name, value in named_values(result):
             print(shown(name, value))
+        if picture:
+            from einc.plots import plot
+
+            plan = kernel.explain(**arguments)
+            plot(plan.kernel, dict(named_values(result)), plan.results, picture)
 
 
 @app.command()
@@ -126,11 +138,57 @@ def explain(file: File, call: Call = None, as_json: AsJson = False) -> None:
         print(plan.to_json() if as_json else plan)
 
 
+@app.command()
+def profile(file: File, call: Call = None, as_json: AsJson = False) -> None:
+    """Run a kernel, and measure the time and memory of each definition."""
+    with diagnostics():
+        kernel, arguments = _kernel_and_arguments(file, call or [])
+        measured = kernel.profile(**arguments)
+        print(measured.to_json() if as_json else measured)
+
+
+@app.command()
+def graph(
+    file: File,
+    call: Call = None,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "-o", "--output", metavar="OUT.svg", help="Also .png, .dot or .mmd. Without it, print DOT."
+        ),
+    ] = None,
+    unroll: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Draw the first N steps, cell by cell.")
+    ] = None,
+    expand: Annotated[
+        bool, typer.Option("--expand", help="Show what is inside the library's functions.")
+    ] = False,
+) -> None:
+    """Draw a kernel's dependency graph. It needs no arguments."""
+    from einc.graphs import SUFFIXES
+
+    _check_suffix(output, "-o", *SUFFIXES)
+    with diagnostics():
+        kernel, arguments = _kernel_and_arguments(file, call or [])
+        drawn = kernel.graph(**arguments)
+        drawn = drawn.unroll(unroll) if unroll else drawn
+        drawn = drawn.expand() if expand else drawn
+        if output:
+            drawn.save(output)
+        else:
+            print(drawn.to_dot(), end="")
+
+
 def main() -> None:
     # Most of what a command allocates lasts to its end, so frequent collections only search it again.
     gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)
     app(prog_name="einc")
+
+
+def _check_suffix(path: Path | None, option: str, *suffixes: str) -> None:
+    if path and path.suffix.lower() not in suffixes:
+        raise typer.BadParameter(f"`{path}` must end with {' or '.join(suffixes)}", param_hint=option)
 
 
 def _kernel_and_arguments(file: Path, words: list[str]) -> tuple["Kernel", dict[str, object]]:

@@ -12,7 +12,7 @@ _FONT = "Helvetica,Arial,sans-serif"
 _LINES = {
     "read": "style=solid",
     "carried": "penwidth=1.6",
-    "start": "style=dashed",
+    "start": "style=dashed, minlen=2",
     "gap": "style=dotted, arrowhead=none",
 }
 
@@ -20,6 +20,7 @@ _LINES = {
 def to_dot(drawing: Drawing, caption: Sequence[str]) -> str:
     """Nodes go by number, so that the user's words appear in labels only."""
     names = {node.key: f"n{number}" for number, node in enumerate(drawing.nodes)}
+    columns = {key: number for number, column in enumerate(drawing.columns) for key in column}
     heading = _label(drawing.title, [*caption, "", *legend(drawing), ""], 18)
     lines = [
         f'graph [fontname="{_FONT}", label={heading}, labelloc=t, tooltip={_quoted(drawing.title)}]',
@@ -27,7 +28,7 @@ def to_dot(drawing: Drawing, caption: Sequence[str]) -> str:
         f'node [fontname="{_FONT}", fontsize=13, shape=box, margin="0.12,0.06", height=0.3, width=0.4]',
         f'edge [fontname="{_FONT}", fontsize=12, arrowsize=0.7]',
         *_level(drawing.nodes, 0, names),
-        *(_edge(edge, names) for edge in drawing.edges),
+        *(_edge(edge, names, columns) for edge in drawing.edges),
         *_grid(drawing, names),
     ]
     return "\n".join(["digraph kernel {", *(f"  {line}" for line in lines), "}", ""])
@@ -55,16 +56,21 @@ def _node(node: Node, name: str) -> str:
     fill, line = NODES[node.kind]
     style = "filled" if node.kind in ("input", "result") else "filled,rounded"
     looks = f'style="{style}", fillcolor="{fill}", color="{line}"'
-    return f"{name} [label={_label(node.title, node.details, 13)}, tooltip={_quoted(node.source or node.title)}, {looks}]"
+    words = f"label={_label(node.title, node.details, 13)}, tooltip={_quoted(node.source or node.title)}"
+    return f"{name} [{words}, {looks}]"
 
 
-def _edge(edge: Edge, names: Mapping[Hashable, str]) -> str:
+def _edge(edge: Edge, names: Mapping[Hashable, str], columns: Mapping[Hashable, int]) -> str:
     colour = EDGES[edge.kind]
     label = f', label={_lines(edge.labels)}, fontcolor="{colour}"' if edge.labels else ""
     settings = f'color="{colour}", {_LINES[edge.kind]}{label}'
+    tail, head = names[edge.tail], names[edge.head]
+    if columns.get(edge.tail, 0) > columns.get(edge.head, len(columns)):
+        return f"{head} -> {tail} [{settings}, dir=back]"
     # A read of an earlier step must not decide what comes first within a step.
-    backward = ", constraint=false" if edge.kind == "carried" and edge.labels else ""
-    return f"{names[edge.tail]} -> {names[edge.head]} [{settings}{backward}]"
+    if edge.kind == "carried" and edge.labels:
+        settings += ", constraint=false"
+    return f"{tail} -> {head} [{settings}]"
 
 
 def _grid(drawing: Drawing, names: Mapping[Hashable, str]) -> Iterator[str]:

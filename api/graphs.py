@@ -43,7 +43,10 @@ class Graph:
     def to_dot(self) -> str:
         doc = self._subject.unit.declarations[self._subject.signature.kernel].doc
         summary = doc.strip().partition("\n\n")[0]
-        return to_dot(self._drawing, textwrap.wrap(summary, _CAPTION_WIDTH, break_on_hyphens=False, max_lines=3, placeholder=" …"))
+        return to_dot(
+            self._drawing,
+            textwrap.wrap(summary, _CAPTION_WIDTH, break_on_hyphens=False, max_lines=3, placeholder=" …"),
+        )
 
     def to_mermaid(self) -> str:
         return to_mermaid(self._drawing)
@@ -63,7 +66,9 @@ class Graph:
             case ".mmd":
                 contents = self.to_mermaid().encode()
             case _:
-                message = f"the name of a graph's file ends with one of {', '.join(SUFFIXES)}, unlike `{path}`"
+                message = (
+                    f"the name of a graph's file ends with one of {', '.join(SUFFIXES)}, unlike `{path}`"
+                )
                 raise error(Diagnostic("invalid-argument", message))
         try:
             Path(path).write_bytes(contents)
@@ -89,16 +94,22 @@ def graph_of(subject: Subject) -> Graph:
 
 def _laid_out(dot: str, *options: str) -> bytes:
     try:
-        done = subprocess.run(["dot", *options], input=dot.encode(), capture_output=True, timeout=_LAYOUT_SECONDS)
+        done = subprocess.run(
+            ["dot", *options], input=dot.encode(), capture_output=True, timeout=_LAYOUT_SECONDS
+        )
     except OSError:
         hint = (
             "install it with `apt install graphviz`, `brew install graphviz` or `conda install graphviz`; "
             "`.dot` and `.mmd` files need nothing"
         )
-        raise error(Diagnostic("unsupported", "a picture needs Graphviz's `dot`, which cannot be run", help=hint)) from None
+        raise error(
+            Diagnostic("unsupported", "a picture needs Graphviz's `dot`, which cannot be run", help=hint)
+        ) from None
     except subprocess.TimeoutExpired:
         message = f"Graphviz takes more than {_LAYOUT_SECONDS} seconds to lay this graph out"
-        raise error(Diagnostic("limit", message, help="write a `.dot` file, or draw a smaller part")) from None
+        raise error(
+            Diagnostic("limit", message, help="write a `.dot` file, or draw a smaller part")
+        ) from None
     if done.returncode:
         message = f"Graphviz could not draw this graph: {done.stderr.decode(errors='replace').strip()}"
         raise error(Diagnostic("unsupported", message, help="write a `.dot` or `.mmd` file"))

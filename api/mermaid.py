@@ -21,7 +21,9 @@ def to_mermaid(drawing: Drawing) -> str:
         lines.append(f"{names[edge.tail]} {_ARROWS[edge.kind]}{label} {names[edge.head]}")
     if carried := [str(number) for number, edge in enumerate(drawing.edges) if edge.kind == "carried"]:
         lines.append(f"linkStyle {','.join(carried)} stroke:{EDGES['carried']},stroke-width:2px")
-    lines += [f"classDef {kind}_node fill:{fill},stroke:{line},color:#000" for kind, (fill, line) in NODES.items()]
+    lines += [
+        f"classDef {kind}_node fill:{fill},stroke:{line},color:#000" for kind, (fill, line) in NODES.items()
+    ]
     return "\n".join(["flowchart TB", *(f"  {line}" for line in lines), ""])
 
 
@@ -41,5 +43,7 @@ def _level(nodes: Sequence[Node], depth: int, names: Mapping[Hashable, str]) -> 
 
 
 def _label(lines: Sequence[str]) -> str:
-    escaped = (_SPECIAL.sub(lambda m: "".join(f"#{ord(c)};" for c in m[0]), printable(line)) for line in lines)
+    escaped = (
+        _SPECIAL.sub(lambda m: "".join(f"#{ord(c)};" for c in m[0]), printable(line)) for line in lines
+    )
     return f'"{"<br/>".join(escaped)}"'

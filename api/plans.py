@@ -44,7 +44,7 @@ class Plan:
         ]
         # What another file defines, and einc has inlined, would only crowd the table.
         families = (each for each in self.families.values() if each.bytes or each.file == self.file)
-        rows = list(map(self._row, (*families, *self.results.values())))
+        rows = list(map(self._row, dict.fromkeys((*families, *self.results.values()))))
         return Page(f"plan of {self.kernel}", _COLUMNS, {"line", "bytes"}, rows, notes)
 
     def _row(self, family: FamilyReport) -> tuple[str, ...]:

@@ -51,6 +51,10 @@ class _Diagnosed(Exception):
 class EincError(_Diagnosed):
     """Any fault in a program or its data. It has a `code`, a `line` and a `column`."""
 
+    def _render_traceback_(self) -> list[str]:
+        """IPython and Jupyter show these lines in place of Python's traceback."""
+        return [str(self)]
+
 
 class CompileError(EincError):
     """The program is wrong."""

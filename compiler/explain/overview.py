@@ -38,12 +38,16 @@ class _Overview:
 
     def drawing(self) -> Drawing:
         boxes = self._boxes()
-        nodes = {self._key(name): self._node(a, boxes.get(name, ())) for name, a in self.structure.shown.items()}
+        nodes = {
+            self._key(name): self._node(a, boxes.get(name, ())) for name, a in self.structure.shown.items()
+        }
         edges = list(self._edges())
         for label, name in self.structure.results:
             node = nodes[self._key(name)]
             if self.program.arrays[name].origin.name or node.kind != "family" or node.boxes:
-                nodes["result", label] = Node(("result", label), "result", "result" if label == name else label)
+                nodes["result", label] = Node(
+                    ("result", label), "result", "result" if label == name else label
+                )
                 edges.append(Edge(node.key, ("result", label)))
             else:
                 nodes[node.key] = replace(node, kind="result")
@@ -84,9 +88,9 @@ class _Overview:
 
         folding = {frame for frame in inside if frame.in_library and folds(frame)}
         for name, frames in self.frames.items():
-            if frame := next((frame for frame in frames if frame in folding), None):
-                del frames[frames.index(frame) :]
-                yield name, frame
+            if outermost := next((frame for frame in frames if frame in folding), None):
+                del frames[frames.index(outermost) :]
+                yield name, outermost
 
     def _key(self, name: str) -> Hashable:
         return self.folded.get(name, name)
@@ -128,7 +132,9 @@ class _Overview:
         indices = ", ".join(array.indices[array.origin.enclosing :]) if array.origin.name else ""
         title = structure.title(array) + (f"[{indices}]" if indices else "")
         recurs = array.name in structure.recurrence_of
-        return Node(array.name, "state" if recurs else "family", title, (*self._work(array), *extent), boxes, source)
+        return Node(
+            array.name, "state" if recurs else "family", title, (*self._work(array), *extent), boxes, source
+        )
 
     def _work(self, family: Family) -> Iterator[str]:
         """The reductions and functions in its steps."""
@@ -160,7 +166,9 @@ class _Overview:
     def _offsets(self, found: Sequence[Read]) -> list[str]:
         """The subscripts on the axes along which some of these reads have more than an index."""
         array = self.program.arrays[found[0].array]
-        axes = [axis for axis in range(len(array.shape)) if not all(is_bare(r.subscripts[axis]) for r in found)]
+        axes = [
+            axis for axis in range(len(array.shape)) if not all(is_bare(r.subscripts[axis]) for r in found)
+        ]
 
         def part(read: Read, axis: int) -> str:
             at = read.subscripts[axis]
@@ -171,7 +179,8 @@ class _Overview:
                 return text
             return f"{array.indices[axis]} = {text}" if isinstance(array, Family) else f"at {text}"
 
-        return sorted(", ".join(part(read, axis) for axis in axes) for read in found if axes)
+        labels = [", ".join(part(read, axis) for axis in axes).replace("…, …", "…") for read in found if axes]
+        return sorted(labels, key=lambda label: (len(label), label))
 
 
 def _merged(nodes: Sequence[Node], depth: int = 0) -> Iterator[Node]:

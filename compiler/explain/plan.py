@@ -8,7 +8,7 @@ import numpy as np
 
 from einc.compiler.explain.advice import Advisor
 from einc.compiler.explain.axes import Axes
-from einc.compiler.explain.names import Names, function_of
+from einc.compiler.explain.names import Names, function_of, numbered_results
 from einc.compiler.explain.numbers import Numbers
 from einc.compiler.explain.schedules import description
 from einc.compiler.explain.spelling import in_sizes, is_shifted, subscript, written
@@ -51,11 +51,13 @@ class _Explainer:
     def report(self) -> PlanReport:
         stages = tuple(stage for stage in starmap(self._stage, self.variants) if stage.families)
         numbers = {label: number for number, stage in enumerate(stages, 1) for label in stage.families}
-        families: dict[str, FamilyReport] = {}
-        results: dict[str, FamilyReport] = {}
-        for name, label in self.names.listed.items():
-            report = self._family(label, self.source.families[name], numbers.get(label))
-            (families if name in self.names.labels else results)[label] = report
+        reports = {
+            name: self._family(label, self.source.families[name], numbers.get(label))
+            for name, label in self.names.listed.items()
+        }
+        families = {report.name: report for name, report in reports.items() if name in self.names.labels}
+        returned = ((label, self.source.outputs[n]) for label, n in numbered_results(self.source.result))
+        results = {label: reports[name] for label, name in returned if name in reports}
         return PlanReport(self.source.name, self.source.span.file, families, results, stages)
 
     @cached_property

@@ -46,13 +46,16 @@ class Structure:
     @cached_property
     def shown(self) -> dict[str, Input | Family]:
         """Everything but the sizes, and the values that only an `assert` needs."""
-        families = (self.program.families[name] for name in self.program.families if name in self.names.all)
-        used = {read.array for e in self.program.equations for read in reads(e.body)} | {*self.program.outputs}
+        program = self.program
+        used = {read.array for equation in program.equations for read in reads(equation.body)}
         return {
-            array.name: array
-            for array in (*self.program.inputs, *families)
-            if isinstance(array, Input) or array.origin.name or array.name in used
-        } | {name: self.program.arrays[name] for name in self.program.outputs}
+            name: array
+            for name, array in program.arrays.items()
+            if isinstance(array, Input)
+            or name in program.outputs
+            or name in self.names.labels
+            or (name in self.names.all and name in used)
+        }
 
     def title(self, array: Input | Family) -> str:
         return array.origin.name or self.names.of(array.name).partition("#")[0].strip("`")

@@ -38,7 +38,12 @@ def unrolled(structure: Structure, steps: int) -> Drawing:
 
 class _Unrolled:
     def __init__(self, structure: Structure, steps: int) -> None:
-        self.structure, self.program, self.facts, self.steps = structure, structure.program, structure.facts, steps
+        self.structure, self.program, self.facts, self.steps = (
+            structure,
+            structure.program,
+            structure.facts,
+            steps,
+        )
         self.sites = cache(self._sites)
         self.first: dict[str, list[_Cell]] = defaultdict(list)
         self.cells: dict[_Cell, None] = {}
@@ -110,7 +115,11 @@ class _Unrolled:
     def _sites(self, name: str) -> list[Site]:
         family = self.program.families[name]
         found = (site for equation in family.equations for site in sites(family, equation, self.facts.terms))
-        return [s for s in found if s.read.array in self.structure.shown and not self.structure.is_noise(s.read, family)]
+        return [
+            s
+            for s in found
+            if s.read.array in self.structure.shown and not self.structure.is_noise(s.read, family)
+        ]
 
     def _is_far(self, cell: _Cell) -> bool:
         """Further from the start, a step is drawn for its reader, but the steps before it are not."""
@@ -142,7 +151,9 @@ class _Unrolled:
             for axis, at in enumerate(site.read.subscripts)
             if isinstance(at, Affine)
             and not free_indices(at.substitute(values))
-            and (axis in times if times else any(variables(r.subscripts[axis]) & values.keys() for r in alike))
+            and (
+                axis in times if times else any(variables(r.subscripts[axis]) & values.keys() for r in alike)
+            )
         )
         if len(pins) >= len(times):
             return [_Cell(name, pins)]
@@ -150,7 +161,9 @@ class _Unrolled:
         return [
             cell
             for cell in self.first[name]
-            if self._can(all_of((site.guard, *(equal(site.position[axis], at) for axis, at in cell.pins))), reader)
+            if self._can(
+                all_of((site.guard, *(equal(site.position[axis], at) for axis, at in cell.pins))), reader
+            )
         ]
 
     def _kind(self, source: _Cell, reader: _Cell) -> EdgeKind:
@@ -168,7 +181,11 @@ class _Unrolled:
 
     def _title(self, cell: _Cell) -> str:
         array, pins = self.program.arrays[cell.array], dict(cell.pins)
-        axes = [axis for axis in range(max(pins, default=-1) + 1) if axis in pins or axis >= array.origin.enclosing]
+        axes = [
+            axis
+            for axis in range(max(pins, default=-1) + 1)
+            if axis in pins or axis >= array.origin.enclosing
+        ]
         subscripts = ", ".join(in_sizes(pins[axis], self.program) if axis in pins else ":" for axis in axes)
         return self.structure.title(array) + (f"[{subscripts}]" if pins else "")
 

@@ -36,7 +36,7 @@ class StageReport:
 
 @dataclass(frozen=True)
 class PlanReport:
-    """`results` are the returned values that no definition names."""
+    """`results` are the values returned, under the names that `einc run` gives them."""
 
     kernel: str
     file: str
