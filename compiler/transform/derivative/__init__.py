@@ -1,0 +1,1 @@
+"""Derivatives of analysed equations, as more equations."""

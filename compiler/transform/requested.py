@@ -1,0 +1,151 @@
+"""Applies the transformations that a signature asks for to a kernel's analysed equations."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from einc.compiler.analysis.wording import escape, title
+from einc.compiler.ir import build
+from einc.compiler.ir.equations import Family, Input, Program
+from einc.compiler.ir.expressions import TRUE, Check, Dim
+from einc.compiler.ir.operators import is_float
+from einc.compiler.ir.traversal import fresh_name, walk
+from einc.compiler.transform.derivative.reverse import Seed, adjoints
+from einc.compiler.transform.prune import prune
+from einc.runtime.errors import Diagnostic, error
+from einc.runtime.signature import Signature, Structure
+from einc.runtime.transforms import Backward, Forward, Gradient, Pullback, Transform
+
+
+def transformed(program: Program, signature: Signature) -> Program:
+    for transform in signature.transforms:
+        program = _applied(program, transform)
+    return program
+
+
+def _applied(program: Program, transform: Transform) -> Program:
+    match transform:
+        case Gradient():
+            return _gradient(program, transform)
+        case Pullback(wrt, seeded):
+            return _pullback(_checks_kept(program), wrt, seeded)
+        case Forward(wrt):
+            _float_inputs(program, wrt)
+            return replace(program, result=(program.result, ()))
+        case Backward(forward, seeded):
+            return replace(_pullback(program, forward.wrt, seeded), warnings=())
+    raise NotImplementedError(transform)
+
+
+def _gradient(program: Program, request: Gradient) -> Program:
+    wrt, seed = _float_inputs(program, request.wrt), Seed(_scalar_result(program))
+    if not request.with_value:
+        program = _without_result(_checks_kept(program))
+    found = adjoints(program, wrt, [seed])
+    numbers = range(len(program.outputs), len(program.outputs) + len(wrt))
+    by_name = {name: _renumbered(layout, numbers.__getitem__) for name, layout in request.layout}
+    gradients = by_name or tuple(numbers)
+    return replace(
+        found.program,
+        outputs=(*program.outputs, *(found.gradients[name] for name in wrt)),
+        result=(program.result, gradients) if request.with_value else gradients,
+    )
+
+
+def _pullback(program: Program, wrt: Sequence[int], seeded: Sequence[int]) -> Program:
+    names, seeds = _float_inputs(program, wrt), []
+    for output in (program.outputs[number] for number in seeded):
+        program = _with_input_like(program, output, "cotangent")
+        seeds.append(Seed(output, program.inputs[-1].name))
+    found = adjoints(program, names, seeds)
+    outputs = tuple(found.gradients[name] for name in names)
+    return replace(found.program, outputs=outputs, result=tuple(range(len(outputs))), prints=())
+
+
+def _float_inputs(program: Program, numbers: Sequence[int]) -> list[str]:
+    for given in (program.inputs[number] for number in numbers):
+        if not is_float(given.dtype):
+            message = f"there is no derivative with respect to {title(given)}, which is {given.dtype}"
+            raise error(Diagnostic("type-mismatch", message, given.origin.span, help="make it a float"))
+    return [program.inputs[number].name for number in numbers]
+
+
+def _scalar_result(program: Program) -> str:
+    """The kernel's one float, which may have observed values beside it."""
+    match program.result:
+        case int(number) | (int(number), dict()):
+            candidates = [number]
+        case dict() as named:
+            candidates = list(_numbers(named))
+        case _:
+            candidates = []
+    arrays = [program.arrays[program.outputs[number]] for number in candidates]
+    scalars = [array for array in arrays if not array.shape and is_float(array.dtype)]
+    if len(scalars) == 1:
+        return scalars[0].name
+    span, found = (arrays[0].origin.span, _kind_of(arrays[0])) if len(arrays) == 1 else (program.span, "")
+    message = (
+        f"a gradient needs one float as the result, but `{program.name}` gives {found or 'several values'}"
+    )
+    raise error(Diagnostic("type-mismatch", message, span, help="sum the result, or use `einc.vjp`"))
+
+
+def _kind_of(array: Input | Family) -> str:
+    return "an array" if array.shape else f"a value of type {array.dtype}"
+
+
+def _with_input_like(program: Program, name: str, role: str) -> Program:
+    """One more input, with the type and the shape of that array."""
+    array = program.arrays[name]
+    subject = f"the {role} of {title(array) if array.origin.name else 'the result'}"
+    own = fresh_name(f"{name}.{role}", program.arrays.__contains__)
+    origin = replace(array.origin, name=f"{role} of {array.origin.name or 'the result'}", enclosing=0)
+    checks = []
+    for axis, length in enumerate(array.shape):
+        message = f"{escape(subject)} has length {{0}} along axis {axis}, but must have {{1}}"
+        fault, actual = Diagnostic("shape-mismatch", message, array.origin.span), Dim(own, axis)
+        checks.append(Check(build.op("eq", actual, length), TRUE, fault, (actual, length)))
+    given = Input(own, array.dtype, array.shape, origin)
+    return replace(program, inputs=(*program.inputs, given), checks=(*program.checks, *checks))
+
+
+def _checks_kept(program: Program) -> Program:
+    """The program that fails as this one does, even if its result is dropped."""
+    program = prune(program)
+    families = {
+        name: replace(family, required=True)
+        for name, family in program.families.items()
+        if any(isinstance(node, Check) for node in walk(*(equation.body for equation in family.equations)))
+    }
+    return replace(program, families={**program.families, **families})
+
+
+def _without_result(program: Program) -> Program:
+    printed = list(dict.fromkeys(_numbers(program.prints)))
+    return replace(
+        program,
+        outputs=tuple(program.outputs[number] for number in printed),
+        result=None,
+        prints=tuple(tuple(_renumbered(item, printed.index) for item in items) for items in program.prints),
+    )
+
+
+def _numbers(structure: Structure) -> Iterator[int]:
+    match structure:
+        case int():
+            yield structure
+        case tuple():
+            for item in structure:
+                yield from _numbers(item)
+        case dict():
+            yield from _numbers(tuple(structure.values()))
+
+
+def _renumbered(structure: Structure, new: Callable[[int], int | None]) -> Structure:
+    match structure:
+        case int():
+            return new(structure)
+        case tuple():
+            return tuple(_renumbered(item, new) for item in structure)
+        case dict():
+            return {key: _renumbered(item, new) for key, item in structure.items()}
+    return structure
