@@ -26,7 +26,10 @@ from einc.compiler.transform.inline import inline
 from einc.compiler.transform.interiors import split_interiors
 from einc.compiler.transform.outputs import separate_outputs
 from einc.compiler.transform.prune import prune
+from einc.compiler.transform.requested import transformed
 from einc.compiler.transform.running import running_reductions
+from einc.compiler.transform.scatters import separate_scatters
+from einc.compiler.transform.shifts import shift_producers
 from einc.compiler.transform.snapshots import snapshots
 from einc.compiler.transform.timelines import UnorderedError
 from einc.runtime.abi import Artifact
@@ -68,7 +71,7 @@ def explain_kernel(
 
 
 def equations(module: Module, signature: Signature) -> Program:
-    return analyse(elaborate(module, signature))
+    return transformed(analyse(elaborate(module, signature)), signature)
 
 
 @contextmanager
@@ -103,6 +106,8 @@ def optimise(program: Program, within_recurrences: bool, exact: bool = False) ->
     program = inline(program)  # first, so that the others see through copies and views
     program = split_interiors(narrow_to_bands(filters_to_ranges(program)))
     program = hoist(program, within_recurrences)  # gives each reduction its own indices
+    program = separate_scatters(program, within_recurrences)
+    program = shift_producers(program)
     program = running_reductions(program, exact)  # leaves reads of the last step
     program = snapshots(program)  # so it comes after
     return prune(program)
