@@ -5,7 +5,7 @@ the kernel itself, then those that each transformation has added.
 """
 
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 # Where gradients stand in an argument: a position in `wrt`, None for a part that has none, or a tuple.
 Layout: TypeAlias = "int | tuple[Layout, ...] | None"
@@ -72,4 +72,20 @@ class Backward:
     kept: int = 0
 
 
-Transform: TypeAlias = Batched | Gradient | Tangent | Pullback | Forward | Backward
+@dataclass(frozen=True)
+class Streamed:
+    """One chunk of a stream over the size `size`, or over `axes`: pairs of an input and its time axis.
+
+    Takes the number of steps so far, whether values so far are wanted, an empty chunk of each streamed input,
+    and the arrays of the state. Gives `(result, (steps, *arrays))`. Where `size` is an input, a `measured`
+    stream ignores it. What needs only the inputs `fixed` is the part `once`, whose outputs `rest` also takes.
+    """
+
+    size: str | None
+    axes: tuple[tuple[int, int], ...] = ()
+    fixed: tuple[int, ...] = ()
+    measured: bool = False
+    part: Literal["all", "once", "rest"] = "all"
+
+
+Transform: TypeAlias = Batched | Gradient | Tangent | Pullback | Forward | Backward | Streamed
