@@ -13,7 +13,7 @@ def description(variant: Variant, label: Callable[[str], str]) -> str:
     )
     lanes = dict.fromkeys(loop.index for loop in loops if loop.lanes > 1)
     rows = dict.fromkeys(loop.index for loop in loops if loop.lanes == 1 and loop.copies > 1)
-    copied = [name.partition("#") for name in variant.buffers if name not in variant.kept]
+    copied = [name.partition("#") for name in variant.buffers if name not in variant.kept and name[0] != "#"]
     copies = {
         label(array): "packed" in role for array, _, role in copied if not variant.strategy.antidiagonals
     }
@@ -23,6 +23,7 @@ def description(variant: Variant, label: Callable[[str], str]) -> str:
         *([f"register tiles over {', '.join(rows)}"] if rows else []),
         *(f"a linear scan along {name}" for name in dict.fromkeys(loop.index for loop in loops if loop.scan)),
         *(["lanes outermost"] if variant.strategy.lanes else []),
+        *(["a section at a time"] if variant.strategy.by_sections else []),
         *(["tiled in time"] if variant.strategy.tiled_in_time else []),
         *(["by anti-diagonals"] if variant.strategy.antidiagonals else []),
         *(["work off the state in blocks of steps"] if variant.strategy.in_blocks else []),
