@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import starmap
 
 import networkx as nx
 
@@ -99,20 +100,18 @@ class _Recurrence:
 
     def without_a_batch(self, on_lanes: bool) -> Iterator[str]:
         mixing = [
-            (name, read, each)
-            for each in self.equations
-            for read in reads(each.compute.body)
-            if read.array in self._indices
-            for name, at in zip(self._indices[read.array], read.subscripts, strict=True)
+            (read, each)
+            for read, each in self._own
+            for name, at in self._pairs(read)
             if at != index(name) and name not in {time.index for time in each.times.values()}
         ]
+        if any(starmap(self._is_stencil, mixing)):
+            return
         wanted = "threads that never wait for each other" if on_lanes else "lanes and threads over a batch"
-        if not mixing:
-            yield f"{wanted}: each step needs the one before; add a batch axis, or use `einc.vmap`"
-        elif not any(self._is_stencil(read, each) for _, read, each in mixing):
-            name, read, each = mixing[0]
-            quoted = self._quote(read, each.compute.family)
-            yield f"{wanted}: {quoted} mixes positions along `{name}`; add a batch axis, or use `einc.vmap`"
+        why = "each step needs the one before"
+        for read, each in mixing[:1]:
+            why = f"{self._quote(read, each.compute.family)} mixes the positions within a step"
+        yield f"{wanted}: {why}; add a batch axis, or use `einc.vmap`"
 
     def not_tiled(self, program: Program) -> Iterator[str]:
         """Only what looks like a stencil is told why it is not tiled."""

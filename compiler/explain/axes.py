@@ -2,11 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from einc.compiler.ir.equations import Family
+from einc.compiler.analysis.facts import Facts
+from einc.compiler.ir.equations import Family, Program
 from einc.compiler.ir.expressions import Check
 from einc.compiler.ir.plan import Compute, Independent, Step, Time
+from einc.compiler.schedule.stages import schedule
 
 
 @dataclass(frozen=True)
@@ -63,3 +65,8 @@ class Axes:
 
     def _deepest(self, name: str) -> Placed:
         return max(self._by_family[name], key=lambda each: len(each.times))
+
+
+def axes_as_written(program: Program, facts: Facts) -> Axes:
+    """Of a program that no pass has optimised. Its results need no memory, so nothing waits for them."""
+    return Axes(schedule(replace(program, outputs=()), facts))

@@ -7,7 +7,7 @@ from itertools import starmap
 import numpy as np
 
 from einc.compiler.explain.advice import Advisor
-from einc.compiler.explain.axes import Axes
+from einc.compiler.explain.axes import Axes, axes_as_written
 from einc.compiler.explain.names import Names, function_of, numbered_results
 from einc.compiler.explain.numbers import Numbers
 from einc.compiler.explain.schedules import description
@@ -23,7 +23,6 @@ from einc.compiler.lower.routine import Lowered, LoweredStage
 from einc.compiler.lower.storage import Kept
 from einc.compiler.lower.variants import Variant
 from einc.compiler.schedule.report import FamilyReport, PlanReport, StageReport
-from einc.compiler.schedule.stages import schedule
 from einc.runtime.signature import ITEM_BYTES
 
 _WAYS = {"step": "this step only", "in place": "in place", "ring": "ring", "full": "full history"}
@@ -62,7 +61,7 @@ class _Explainer:
 
     @cached_property
     def _unoptimised_axes(self) -> Axes:
-        return Axes(schedule(self.source, self.numbers.facts))
+        return axes_as_written(self.source, self.numbers.facts)
 
     def _family(self, label: str, family: Family, stage: int | None) -> FamilyReport:
         axes = self.axes if family.name in self.axes or not family.indices else self._unoptimised_axes

@@ -7,14 +7,13 @@ from functools import cached_property
 from einc.compiler.analysis.dependences import circles, dependences
 from einc.compiler.analysis.facts import Facts
 from einc.compiler.analysis.wording import source_text
-from einc.compiler.explain.axes import Axes
+from einc.compiler.explain.axes import axes_as_written
 from einc.compiler.explain.names import Names, is_stop_flag, numbered_results, shortened
 from einc.compiler.explain.spelling import in_sizes
 from einc.compiler.frontend.modules import in_library
 from einc.compiler.ir.equations import Equation, Family, Input, Program
 from einc.compiler.ir.expressions import Affine, Expr, Read, Variable
 from einc.compiler.ir.traversal import reads, rewrite, sizes_in, substitute
-from einc.compiler.schedule.stages import schedule
 from einc.compiler.transform.editing import with_bodies
 from einc.runtime.errors import Span
 
@@ -36,7 +35,7 @@ class Structure:
         self.whole, self._file = whole, source.span.file
         self.program = program = source if whole else self._without_views(source)
         self.facts, self.names = Facts(program), Names(program)
-        self.axes = Axes(schedule(program, self.facts))
+        self.axes = axes_as_written(program, self.facts)
         self.results = [(name, program.outputs[number]) for name, number in numbered_results(program.result)]
         found = [members for members, _ in circles(program.equations, dependences(program, self.facts))]
         self.steps: set[Equation] = {equation for members in found for equation in members}
