@@ -29,7 +29,7 @@ def shift_producers(program: Program) -> Program:
     movable = {
         name
         for name, family in program.families.items()
-        if name not in circles and name not in program.outputs and not family.settling
+        if family.indices and name not in circles and name not in program.outputs and not family.settling
     }
     cells = [read for read in reads(*(e.body for e in program.equations)) if read.array in movable]
     if not circles or not any(
