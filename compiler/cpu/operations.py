@@ -5,6 +5,7 @@ Inactive lanes hold garbage, so nothing here traps or gives poison, whatever the
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 from llvmlite import ir
@@ -120,8 +121,19 @@ class Operations:
             return self.builder.fadd(self.builder.fmul(a, b), c)
         return intrinsic(self.builder, "llvm.fmuladd", a.type, [a, b, c])
 
+    def unless_nan(self, name: str, a: ir.Value, b: ir.Value) -> ir.Value:
+        """`min` or `max` of floats as x86 has it, which gives `b` when either is NaN."""
+        return self.builder.select(self.builder.fcmp_ordered("<" if name == "min" else ">", a, b), a, b)
+
     def horizontal(self, operator_name: str, dtype: DType, vector: ir.Value) -> ir.Value:
-        """Combines all lanes into a scalar: the lower half with the upper half, again and again."""
+        """Combines all lanes into a scalar."""
+        if operator_name in ("min", "max") and is_float(dtype) and self.processor.is_x86:
+            total = self._by_halves(vector, partial(self.unless_nan, operator_name))
+            has_nan = self.any_lane(self.apply("isnan", dtype, [vector]))
+            return self.builder.select(has_nan, constant(math.nan, dtype), total)
+        return self._by_halves(vector, lambda *halves: self.apply(operator_name, dtype, halves))
+
+    def _by_halves(self, vector: ir.Value, combine: Callable[..., ir.Value]) -> ir.Value:
         builder, lanes = self.builder, lanes_of(vector)
         if lanes == 1:
             return vector
@@ -129,7 +141,7 @@ class Operations:
             halves = [builder.extract_element(vector, constant(lane, "i32")) for lane in range(2)]
         else:
             halves = [shuffle(builder, vector, vector, range(n, n + lanes // 2)) for n in (0, lanes // 2)]
-        return self.horizontal(operator_name, dtype, self.apply(operator_name, dtype, halves))
+        return self._by_halves(combine(*halves), combine)
 
     def any_lane(self, mask: ir.Value) -> ir.Value:
         return any_lane(self.builder, mask)
@@ -178,11 +190,7 @@ class Operations:
         if not self.processor.is_x86:
             return intrinsic(builder, f"llvm.{name}imum", a.type, [a, b])
 
-        def untested(first: ir.Value, second: ir.Value) -> ir.Value:
-            return builder.select(
-                builder.fcmp_ordered("<" if name == "min" else ">", first, second), first, second
-            )
-
+        untested = partial(self.unless_nan, name)
         if _is_number(a) or _is_number(b):
             return untested(a, b) if _is_number(a) else untested(b, a)
         if (name, b) in self._pairs and (name, a) not in self._pairs:

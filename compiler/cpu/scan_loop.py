@@ -1,6 +1,6 @@
 """The vector part of a time loop that has a `Scan`. It borrows the state from the scalar loop."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from llvmlite import ir
 
@@ -9,18 +9,21 @@ from einc.compiler.cpu.instructions import constant, llvm_type, shuffle
 from einc.compiler.cpu.scanning import Gains, Scanner
 from einc.compiler.cpu.values import Emitter
 from einc.compiler.ir.expressions import Affine, Expr, Read, Variable
-from einc.compiler.ir.loops import Advance, For, Linear, Scan, Store
+from einc.compiler.ir.loops import Advance, Block, For, Linear, Scan, Store
 from einc.compiler.ir.traversal import free_indices
 
 _Locate = Callable[[Expr, Mapping[Variable, Affine]], Expr]
+_Run = Callable[[Block, Sequence[Mapping[Variable, Affine]]], Values]
 
 
 class ScanLoop:
     """Each cell that is read steps back has a vector of history, whose last lane is the latest step."""
 
-    def __init__(self, code: Code, emitter: Emitter, loop: For, scan: Scan, at: _Locate) -> None:
+    def __init__(self, code: Code, emitter: Emitter, loop: For, scan: Scan, at: _Locate, run: _Run) -> None:
+        self.run_block = run
         self.code, self.emitter, self.loop, self.scan, self.at = code, emitter, loop, scan, at
         self.direction = -1 if loop.order == "reverse" else 1
+        self.instance = {Variable(loop.index): Affine(((LANE, self.direction),))}
         self.lagged = [cell for cell, lag in scan.lags.items() if lag]
 
     def run(self, first: ir.Value) -> ir.Value:
@@ -59,7 +62,7 @@ class ScanLoop:
         return Scanner(self.code, part, lambda expr: self.emitter.values([self._on_lanes(expr)])[0])
 
     def _on_lanes(self, expr: Expr) -> Expr:
-        return self.at(expr, {Variable(self.loop.index): Affine(((LANE, self.direction),))})
+        return self.at(expr, self.instance)
 
     def _load_history(self, cell: Read, step: ir.Value) -> ir.Value:
         width = self.scan.lanes
@@ -106,6 +109,7 @@ class ScanLoop:
             for cell, vector in values.items():
                 if cell.array not in self.scan.local:
                     self.emitter.memory.store(cell.array, tuple(map(self._on_lanes, cell.subscripts)), vector)
+            self.run_block(self.scan.guarded, [self.instance])
             following = builder.add(carried[0], I64(width * self.direction))
             return [following, carried[1], *(values[cell] for cell in self.lagged)]
 

@@ -228,7 +228,7 @@ class Statements:
     def _scanned(self, loop: For, scan: Scan, start: ir.Value, stop: ir.Value) -> None:
         """Vectors of steps, and after each that is refused, and at the end, a stretch of single steps."""
         builder, operations = self.code.builder, self.code.operations
-        vectors = ScanLoop(self.code, self.emitter, loop, scan, self._at)
+        vectors = ScanLoop(self.code, self.emitter, loop, scan, self._at, self.block)
 
         backward = loop.order == "reverse"
 

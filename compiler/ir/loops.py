@@ -120,7 +120,8 @@ class Scan:
     """A way to take `lanes` steps of a time loop at once, up to the step `limit`.
 
     `parts` give the same values as the loop's body. `lags` says how far back each cell of a step is
-    read. The `local` families are not stored by the vectors at all.
+    read. The `local` families are not stored by the vectors at all. The `guarded` statements copy cells out,
+    at every step or at none.
     """
 
     lanes: int
@@ -128,6 +129,7 @@ class Scan:
     lags: Mapping[Read, int]
     local: frozenset[str]
     limit: Expr
+    guarded: tuple[If, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)

@@ -59,7 +59,7 @@ def by_sections(
     ):
         return None
     folded = [name for name in passing if name in kept and time.index in kept[name].rows]
-    if any(kept[name].rows[time.index] != integer(1) for name in folded):
+    if any(kept[n].rows[time.index] != integer(1) or kept[n].buffer.home != "stack" for n in folded):
         return None
 
     length = _STRETCH_IN_LANES if in_lanes else _STRETCH_OF_A_SCAN
@@ -98,8 +98,7 @@ def _with_room(kept: Kept, axis: int, time: str, length: int, private: bool) -> 
             position=(*buffer.position, place),
             unit_axis=axis,
         )
-    if buffer.home == "stack":
-        buffer = replace(buffer, home=home_for(buffer.extents, buffer.dtype, private, may_use_stack=True))
+    buffer = replace(buffer, home=home_for(buffer.extents, buffer.dtype, private, may_use_stack=True))
     return replace(kept, buffer=buffer, rows={name: rows for name, rows in kept.rows.items() if name != time})
 
 

@@ -105,6 +105,7 @@ class _Part:
             self.scan,
             parts=tuple(p for p in self.scan.parts if not isinstance(p, Store) or p.array not in stored),
             lags={cell: lag for cell, lag in self.scan.lags.items() if cell.array not in stored},
+            guarded=(),
         )
         start, stop = (self.last, loop.stop) if self.backward else (loop.start, self.first)
         spare = greatest([build.op("sub", build.op("sub", stop, start), integer(_RUN_UP)), integer(0)])

@@ -6,7 +6,7 @@ is the map (a[t], x[t]) applied to the state. Such maps compose, so a vector of 
 rounds. Everything else in the loop is plain vector code along time.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import networkx as nx
@@ -70,8 +70,12 @@ def _scan(
             lags[sources[read][0]] = max(lags[sources[read][0]], sources[read][1])
         elif read.array in written and not _is_of_another_row(loop, read, values, body):
             return None
+    guarded = tuple(s for s in body if isinstance(s, If) and _copies_out(loop, s, values))
+    copies = [Read(s.array, s.subscripts, s.value.dtype) for s in statements(guarded) if isinstance(s, Store)]
     limit = _limit(
-        loop, body, greatest([integer(1), *(kept[name].rows[loop.index] for name in sorted(local))])
+        loop,
+        tuple(s for s in body if s not in guarded),
+        greatest([integer(1), *(kept[name].rows[loop.index] for name in sorted(local))]),
     )
     if (
         limit is None
@@ -79,7 +83,9 @@ def _scan(
         or any(isinstance(n, Check) for n in walk(*values.values()))
     ):
         return None
-    for cell in (*values, *reads(*values.values())):
+    if any(cell.array in kept and loop.index in kept[cell.array].rows for cell in copies):
+        return None
+    for cell in (*values, *copies, *reads(*values.values())):
         unit_axis = buffers[cell.array].unit_axis if cell.array in buffers else context.last_axis(cell.array)
         is_lookup = any(stride(at, loop.index) is None for at in cell.subscripts)
         if (
@@ -94,7 +100,16 @@ def _scan(
     if None in parts or not any(isinstance(part, Linear) for part in parts):
         return None
     linear = [part for part in parts if isinstance(part, Linear)]
-    return Scan(lanes * _vectors(loop, linear, values), tuple(filter(None, parts)), lags, local, limit)
+    return Scan(
+        lanes * _vectors(loop, linear, values), tuple(filter(None, parts)), lags, local, limit, guarded
+    )
+
+
+def _copies_out(loop: For, guard: If, cells: Collection[Read]) -> bool:
+    """Whether a statement only copies cells of the step, under a condition that no step changes."""
+    return not any(member.coefficient(loop.index) for member in guard.domain) and all(
+        isinstance(store, Store) and store.value in cells for store in guard.body
+    )
 
 
 def _is_of_another_row(loop: For, read: Read, cells: Iterable[Read], body: Block) -> bool:

@@ -44,7 +44,7 @@ def test_a_cascade_has_its_steps_innermost():
         assert any(isinstance(inner, For) and inner.index == "t" for s in around for inner in s.body)
 
 
-def test_a_cascade_in_reverse_with_its_last_state():
+def test_a_scan_that_copies_out_its_last_row():
     source = """pub fn f(a: [float; S], x: [float; T]) {
         let v[-1, t] = x[t]
         let z[s in 0..S, T] = 1.0
