@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from itertools import count
 from typing import Protocol
 
 from llvmlite import ir
 
 from einc.compiler.cpu.code import I64, LANE, Code, Lanes, Values, first_lanes, repeat, smaller
-from einc.compiler.cpu.instructions import constant, lanes_of
+from einc.compiler.cpu.extremes import gains_from_pairs, unless_nan
+from einc.compiler.cpu.instructions import constant, lanes_of, llvm_type
 from einc.compiler.ir import build
 from einc.compiler.ir.expressions import TRUE, Affine, Expr, Reduce, Variable, index
 from einc.compiler.ir.operators import is_float
@@ -23,6 +24,8 @@ _LARGEST_UNROLLED = 600
 _FEWEST_FOR_LANES = 8
 _IN_FLIGHT = 4
 _NO_POSITION = 2**63 - 1
+# With the terms on the lanes, positions are i32.
+_NO_LANE_POSITION = 2**31 - 1
 
 
 class Source(Protocol):
@@ -80,12 +83,25 @@ class Reductions:
                 )
         elif lanes > 1 and code.lanes.width == 1:
             many = code.builder.icmp_signed(">=", code.builder.sub(stop, start), I64(_FEWEST_FOR_LANES))
+            if any(map(_finds_position, nodes)):
+                for relation, end, limit in (
+                    (">", start, -_NO_LANE_POSITION),
+                    ("<", stop, _NO_LANE_POSITION),
+                ):
+                    many = code.builder.and_(many, code.builder.icmp_signed(relation, end, I64(limit)))
             flat = code.branch(
                 many,
                 lambda: _flat(self._on_lanes(summed, start, stop, lanes)),
                 lambda: _flat(self._in_order(summed, start, stop)),
             )
             states = _regrouped(flat, summed)
+        elif gains_from_pairs(code, summed):
+            name, first = (
+                f"{nodes[0].index}#{next(self._numbers)}",
+                _flat([self._first(n, True) for n in summed]),
+            )
+            careful = lambda: _flat(self._in_order(summed, start, stop))  # noqa: E731
+            states = _regrouped(unless_nan(code, self.source.values, summed, name, first, careful), summed)
         else:
             states = self._in_order(summed, start, stop)
         return [self._result(*parts, start) for parts in zip(nodes, summed, states, strict=True)]
@@ -128,20 +144,32 @@ class Reductions:
         return self._loop(nodes, states, [Affine()] * len(nodes), start, stop, 1)[1]
 
     def _on_lanes(self, nodes: Sequence[Reduce], start: ir.Value, stop: ir.Value, lanes: int) -> list[Values]:
-        code = self.code
+        code, builder = self.code, self.code.builder
         code.lanes = Lanes(lanes)
         copies = max(_IN_FLIGHT // len(nodes), 1)
         lane = Affine(((LANE, 1),))
         tile = [node for node in nodes for _ in range(copies)]
         offsets = [lane + lanes * copy for _ in nodes for copy in range(copies)]
-        start, parts = self._loop(
-            tile, [self._first(node, True) for node in tile], offsets, start, stop, lanes * copies
+
+        def first(node: Reduce) -> Values:
+            # Unless terms are skipped, the first is the best so far even if it is the identity.
+            position = code.wide(builder.trunc(start, llvm_type("i32")))
+            none = constant(_NO_LANE_POSITION, "i32", lanes)
+            return [self._first(node, True)[0], position if node.where == TRUE else none][: _length(node)]
+
+        def whole_tiles() -> Values:
+            end, parts = self._loop(tile, list(map(first, tile)), offsets, start, stop, lanes * copies)
+            merged = (
+                reduce(partial(self._merged, node), parts[number * copies : (number + 1) * copies])
+                for number, node in enumerate(nodes)
+            )
+            return [end, *_flat(list(merged))]
+
+        long = builder.icmp_signed(">=", builder.sub(stop, start), I64(lanes * copies))
+        reached, *flat = code.where(long, whole_tiles, [start, *_flat(list(map(first, nodes)))])
+        _, states = self._loop(
+            nodes, _regrouped(flat, nodes), [lane] * len(nodes), reached, stop, lanes, masked=True
         )
-        states = [
-            reduce(lambda a, b: self._merged(node, a, b), parts[number * copies : (number + 1) * copies])
-            for number, node in enumerate(nodes)
-        ]
-        _, states = self._loop(nodes, states, [lane] * len(nodes), start, stop, lanes, masked=True)
         return [self._across_lanes(node, state) for node, state in zip(nodes, states, strict=True)]
 
     def _loop(
@@ -209,8 +237,11 @@ class Reductions:
             # A second operand is the quicker to wait for; a first is updated in place, which many need.
             return self._merged(node, [total], [value]) if many else self._merged(node, [value], [total])
         best, where, value, here, counted = source.alike(*state, *source.values([term, position, counts]))
-        first = builder.icmp_signed("==", where, constant(_NO_POSITION, "i64", lanes_of(where)))
-        wins = builder.or_(first, self._beats(node, value, best))
+        wins = self._beats(node, value, best)
+        if where.type != here.type:
+            here = builder.trunc(here, where.type)
+        if node.where != TRUE or _position_type(where) == "i64":
+            wins = builder.or_(builder.icmp_signed("==", where, _no_position(where)), wins)
         wins = wins if counts == TRUE else builder.and_(wins, counted)
         return [builder.select(wins, value, best), builder.select(wins, here, where)]
 
@@ -232,7 +263,7 @@ class Reductions:
             return [total]
         return [
             total,
-            operations.apply("min", "i64", [self._position_of(total, s, node.body.dtype) for s in (a, b)]),
+            operations.apply("min", "i32", [self._position_of(total, s, node.body.dtype) for s in (a, b)]),
         ]
 
     def _position_of(self, best: ir.Value, state: Values, dtype: DType) -> ir.Value:
@@ -241,23 +272,36 @@ class Reductions:
         ties = operations.apply("eq", dtype, [state[0], best])
         if is_float(dtype):
             ties = builder.or_(ties, operations.apply("isnan", dtype, [state[0]]))
-        return builder.select(ties, state[1], constant(_NO_POSITION, "i64", lanes_of(best)))
+        return builder.select(ties, state[1], _no_position(state[1]))
 
     def _across_lanes(self, node: Reduce, state: Values) -> Values:
-        operations, dtype = self.code.operations, node.body.dtype
+        builder, operations, dtype = self.code.builder, self.code.operations, node.body.dtype
         if node.reducer in ("any", "all"):
             return [(operations.any_lane if node.reducer == "any" else operations.all_lanes)(state[0])]
         total = operations.horizontal(_OPERATOR[node.reducer], dtype, state[0])
         if not _finds_position(node):
             return [total]
-        return [
-            total,
-            operations.horizontal("min", "i64", self._position_of(self.code.wide(total), state, dtype)),
-        ]
+        position = operations.horizontal("min", "i32", self._position_of(self.code.wide(total), state, dtype))
+        found = builder.icmp_signed("!=", position, _no_position(position))
+        return [total, builder.select(found, builder.sext(position, I64), I64(_NO_POSITION))]
 
 
 def _finds_position(node: Reduce) -> bool:
     return node.reducer in ("argmax", "argmin")
+
+
+def _length(node: Reduce) -> int:
+    """Of its state."""
+    return 2 if _finds_position(node) else 1
+
+
+def _position_type(position: ir.Value) -> DType:
+    return "i32" if position.type == llvm_type("i32", lanes_of(position)) else "i64"
+
+
+def _no_position(like: ir.Value) -> ir.Value:
+    dtype = _position_type(like)
+    return constant(_NO_LANE_POSITION if dtype == "i32" else _NO_POSITION, dtype, lanes_of(like))
 
 
 def _within_own_range(node: Reduce) -> Reduce:
@@ -272,4 +316,4 @@ def _flat(states: Sequence[Values]) -> Values:
 
 def _regrouped(flat: Values, nodes: Sequence[Reduce]) -> list[Values]:
     values = iter(flat)
-    return [[next(values) for _ in range(2 if _finds_position(node) else 1)] for node in nodes]
+    return [[next(values) for _ in range(_length(node))] for node in nodes]
