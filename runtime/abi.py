@@ -75,7 +75,7 @@ class Manifest:
 
 @dataclass(frozen=True)
 class Artifact:
-    """One compiled kernel: a relocatable object that defines `ENTRY`, and its readable source."""
+    """One compiled kernel: relocatable objects (`loading.bundled`) that define `ENTRY`, and its source."""
 
     manifest: Manifest
     object_code: bytes

@@ -11,7 +11,7 @@ import numpy as np
 
 from einc.runtime.abi import ENTRY, NEEDS_OUTPUTS, Artifact, Manifest, Slot
 from einc.runtime.errors import AllocationError, Diagnostic, EincError, error
-from einc.runtime.loading import load
+from einc.runtime.loading import load, unbundled
 from einc.runtime.routes import CALLER, NativeCall, Outcome, Step, input_step, native_call, tuple_step
 from einc.runtime.signature import ITEM_BYTES, Structure
 from einc.runtime.threads import slots
@@ -33,7 +33,7 @@ class Executable:
     def __init__(self, artifact: Artifact, support: Support) -> None:
         self.artifact = artifact
         self._manifest = manifest = artifact.manifest
-        self._entry = load(artifact.object_code)[ENTRY]
+        self._entry = load(*unbundled(artifact.object_code))[ENTRY]
         self._caller = load(support.caller)[CALLER]
         self._pool_slots = slots(support.pool)
         self._result = _assembler(manifest.result, manifest)

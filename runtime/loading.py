@@ -1,12 +1,16 @@
 """Links object code into this process, through llvmlite alone."""
 
 import hashlib
+import io
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
 
 import llvmlite.binding as llvm
 
 from einc.runtime.locking import TOOLCHAIN
+
+_LENGTH_BYTES = 8
 
 
 @dataclass(frozen=True)
@@ -26,15 +30,28 @@ class Library:
 _libraries: dict[str, Library] = {}
 
 
-def load(object_code: bytes) -> Library:
-    """Each object gets a namespace of its own, and sees the C library and Python's C interface.
+def bundled(objects: Iterable[bytes]) -> bytes:
+    """Several objects as one string, each after its length."""
+    return b"".join(len(code).to_bytes(_LENGTH_BYTES, "little") + code for code in objects)
+
+
+def unbundled(bundle: bytes) -> Iterator[bytes]:
+    stream = io.BytesIO(bundle)
+    while length := stream.read(_LENGTH_BYTES):
+        yield stream.read(int.from_bytes(length, "little"))
+
+
+def load(*objects: bytes) -> Library:
+    """The objects get a namespace of their own, and see the C library and Python's C interface.
 
     A symbol that the process lacks fails the first look-up, rather than the first call.
     """
-    name = hashlib.sha256(object_code).hexdigest()
+    name = hashlib.sha256(bundled(objects)).hexdigest()
     with TOOLCHAIN:
         if name not in _libraries:
-            builder = llvm.JITLibraryBuilder().add_object_img(object_code).add_current_process()
+            builder = llvm.JITLibraryBuilder().add_current_process()
+            for code in objects:
+                builder.add_object_img(code)
             builder.link(_linker(), name).detach()
             _libraries[name] = Library(name)
         return _libraries[name]

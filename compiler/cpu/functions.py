@@ -11,9 +11,9 @@ from einc.compiler.cpu.statements import Statements
 from einc.compiler.cpu.values import Emitter
 from einc.compiler.ir import build
 from einc.compiler.ir.equations import Program
-from einc.compiler.ir.expressions import integer
+from einc.compiler.ir.expressions import Reduce, integer
 from einc.compiler.ir.loops import Await, Block, Buffer, For, Machine, Nest, Store, expressions, statements
-from einc.compiler.ir.traversal import reads
+from einc.compiler.ir.traversal import reads, walk
 from einc.compiler.lower.storage import CACHE_LINE
 from einc.runtime.abi import Slot
 
@@ -50,6 +50,7 @@ class Functions:
         self, name: str, parameters: Sequence[ir.Type], buffers: Mapping[str, Buffer]
     ) -> tuple[ir.Function, Code, Emitter]:
         function = self._declare(name, parameters)
+        function.attributes.add("cold")
         code = Code(function, self.frame, self.processor, self.machine)
         return function, code, Emitter(code, buffers, {}, frozenset())
 
@@ -68,6 +69,8 @@ class Functions:
     ) -> ir.Function:
         """The arrays are arguments so that LLVM can be told that they do not overlap."""
         function = self._declare(name, [POINTER] * len(arrays) + [I64] * len(tiles))
+        if not _has_loops(body):
+            function.attributes.add("cold")
         # Spilled vectors should not straddle cache lines, nor short loops become calls of memcpy.
         function.attributes.alignstack = CACHE_LINE
         set.add(function.attributes, '"no-builtins"')
@@ -151,6 +154,13 @@ class Functions:
                 builder.call(spread, [pool, builder.bitcast(task, POINTER), code.frame_pointer, workers])
             with one:
                 builder.call(task, [code.frame_pointer, I64(0)])
+
+
+def _has_loops(body: Block) -> bool:
+    return any(
+        isinstance(statement, For) or any(isinstance(node, Reduce) for node in walk(*expressions(statement)))
+        for statement in statements(body)
+    )
 
 
 def _arrays(nest: Nest) -> list[Buffer]:

@@ -11,7 +11,8 @@ from einc.compiler.cpu.float_mode import enter_float_mode, leave_float_mode
 from einc.compiler.cpu.frame import Frame
 from einc.compiler.cpu.functions import Functions
 from einc.compiler.cpu.numba_pipeline import Driver, compile_driver
-from einc.compiler.cpu.objects import object_code
+from einc.compiler.cpu.objects import objects
+from einc.compiler.cpu.parts import parts
 from einc.compiler.cpu.processor import Processor
 from einc.compiler.ir.equations import Program
 from einc.compiler.ir.loops import Machine, Routine
@@ -19,10 +20,11 @@ from einc.compiler.ir.operators import is_float
 from einc.compiler.ir.traversal import reads, sizes_in
 from einc.compiler.transform.editing import uses
 from einc.runtime.abi import ENTRY, Artifact, Manifest, Slot
+from einc.runtime.loading import bundled
 
 
 def build_artifact(routine: Routine, processor: Processor, machine: Machine) -> Artifact:
-    modules, frame, source = llvm_modules(routine, processor, machine)
+    (module, *driver), frame, source = llvm_modules(routine, processor, machine)
     program = routine.program
     manifest = Manifest(
         frame.inputs,
@@ -34,7 +36,7 @@ def build_artifact(routine: Routine, processor: Processor, machine: Machine) -> 
         program.warnings,
         _shapes_need_data(program),
     )
-    return Artifact(manifest, object_code(modules, processor, [ENTRY]), source)
+    return Artifact(manifest, bundled(objects(parts(module, driver), processor)), source)
 
 
 def llvm_modules(
@@ -55,6 +57,7 @@ def _entry(module: ir.Module, frame: Frame, table: list[ir.Function], driver: Dr
     variable = ir.GlobalVariable(module, addresses.type, "nests")
     variable.initializer, variable.global_constant = addresses, True
     entry = ir.Function(module, ir.FunctionType(I64, [POINTER]), ENTRY)
+    entry.attributes.add("cold")
     builder = Builder(entry.append_basic_block())
     status, *allocations = (
         offset(builder, entry.args[0], I64(int(n)), I64) for n in (Slot.FAULT, *frame.allocations)

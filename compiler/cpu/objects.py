@@ -1,12 +1,17 @@
-"""From LLVM modules to one relocatable object."""
+"""From LLVM modules to relocatable objects."""
 
-from collections.abc import Collection, Sequence
-from functools import cache
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from queue import Empty, SimpleQueue
 
 import llvmlite.binding as llvm
 from llvmlite import ir
 
+from einc.compiler.cpu import unlocked
 from einc.compiler.cpu.float_mode import float_mode_module
+from einc.compiler.cpu.parallel import in_parallel
+from einc.compiler.cpu.parts import Part
 from einc.compiler.cpu.processor import Processor
 from einc.compiler.cpu.symbols import undefined_symbols
 
@@ -27,65 +32,84 @@ SYSTEM_SYMBOLS = frozenset(
     }
 )
 
+llvm.initialize_all_targets()
+llvm.initialize_all_asmprinters()
+
+_idle_machines: dict[tuple[Processor, bool], SimpleQueue[llvm.TargetMachine]] = {}
+
 
 def object_code(modules: Sequence[ir.Module | str], processor: Processor, exported: Collection[str]) -> bytes:
     """Position-independent machine code, in which only the `exported` names are visible.
 
     Its sections address each other with 32-bit offsets, so it must be loaded into one block of memory.
     """
-    machine = _target_machine(processor)
-    code: bytes = machine.emit_object(_optimised(modules, processor, machine, exported))
-    if missing := undefined_symbols(code) - SYSTEM_SYMBOLS:
-        raise RuntimeError(f"generated code needs symbols that nothing defines: {', '.join(sorted(missing))}")
+    (code,) = objects([Part(tuple(map(str, modules)), frozenset(exported), False)], processor)
     return code
+
+
+def objects(parts: Sequence[Part], processor: Processor) -> list[bytes]:
+    """An object for each part, to be loaded together."""
+    codes = in_parallel(partial(_machine_code, processor=processor, as_object=True), parts)
+    defined = SYSTEM_SYMBOLS.union(*(part.exported for part in parts))
+    if missing := set().union(*map(undefined_symbols, codes)) - defined:
+        raise RuntimeError(f"generated code needs symbols that nothing defines: {', '.join(sorted(missing))}")
+    return codes
 
 
 def assembly(modules: Sequence[ir.Module | str], processor: Processor, exported: Collection[str]) -> str:
     """The text of what `object_code` gives."""
-    machine = _target_machine(processor)
-    return str(machine.emit_assembly(_optimised(modules, processor, machine, exported)))
+    part = Part(tuple(map(str, modules)), frozenset(exported), False)
+    return _machine_code(part, processor, as_object=False).decode()
 
 
-@cache
-def _target_machine(processor: Processor) -> llvm.TargetMachine:
-    """A machine builds its tables on first use, which takes as long as a small kernel does."""
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-    target = llvm.Target.from_triple(processor.triple)
-    # The large code model, a JIT's default, spends a register on the address of each constant.
-    return target.create_target_machine(processor.name, processor.features, reloc="pic", codemodel="small")
+def _machine_code(part: Part, processor: Processor, as_object: bool) -> bytes:
+    with _target_machine(processor, part.is_cold) as machine:
+        return unlocked.emit(machine, _optimised(part, processor, machine), as_object)
 
 
-def _optimised(
-    modules: Sequence[ir.Module | str],
-    processor: Processor,
-    machine: llvm.TargetMachine,
-    exported: Collection[str],
-) -> llvm.ModuleRef:
-    module = _linked([*modules, float_mode_module(processor)], machine)
+@contextmanager
+def _target_machine(processor: Processor, is_cold: bool) -> Iterator[llvm.TargetMachine]:
+    """A machine serves one thread at a time. It is kept, since it builds large tables on first use."""
+    idle = _idle_machines.setdefault((processor, is_cold), SimpleQueue())
+    try:
+        machine = idle.get_nowait()
+    except Empty:
+        # The large code model, a JIT's default, spends a register on the address of each constant.
+        machine = llvm.Target.from_triple(processor.triple).create_target_machine(
+            processor.name, processor.features, opt=0 if is_cold else 2, reloc="pic", codemodel="small"
+        )
+    yield machine
+    idle.put(machine)
+
+
+def _optimised(part: Part, processor: Processor, machine: llvm.TargetMachine) -> llvm.ModuleRef:
+    module = _linked([*part.modules, float_mode_module(processor)], machine)
     for value in (*module.functions, *module.global_variables):
-        if not value.is_declaration and value.name not in exported:
+        if not value.is_declaration and value.name not in part.exported:
             value.linkage = llvm.Linkage.internal
     module.verify()
 
-    inlining = llvm.create_new_module_pass_manager()
-    inlining.add_always_inliner_pass()
-    inlining.add_global_dead_code_eliminate_pass()
-    inlining.run(module, _pass_builder(machine))
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_always_inliner_pass()
+    passes.add_global_dead_code_eliminate_pass()
+    if part.is_cold:
+        passes.add_sroa_pass()
+        passes.add_simplify_cfg_pass()
+    passes.run(module, _pass_builder(machine))
 
     # llvmlite offers early CSE and loop-invariant code motion only within a standard pipeline. The one for
     # functions at level 1 adds little else to SROA, instcombine, simplifycfg and loop rotation.
-    for function in module.functions:
+    for function in () if part.is_cold else module.functions:
         if not function.is_declaration:
             builder = _pass_builder(machine)
-            builder.getFunctionPassManager().run(function, builder)
+            unlocked.run_passes(builder.getFunctionPassManager(), function, builder)
     return module
 
 
-def _linked(modules: Sequence[ir.Module | str], machine: llvm.TargetMachine) -> llvm.ModuleRef:
+def _linked(modules: Sequence[str], machine: llvm.TargetMachine) -> llvm.ModuleRef:
     # A context of our own keeps types and constants out of the one that Numba uses, and frees them.
     context = llvm.create_context()
-    first, *others = (llvm.parse_assembly(str(module), context) for module in modules)
+    first, *others = (llvm.parse_assembly(module, context) for module in modules)
     for module in (first, *others):
         module.triple = machine.triple
         module.data_layout = str(machine.target_data)

@@ -168,10 +168,11 @@ def test_workers_take_the_float_mode_of_the_caller():
 
 @pytest.mark.filterwarnings("ignore:.*fork.*")
 def test_a_child_forked_while_the_pool_is_busy_starts_its_own_workers():
-    begun, forked = threading.Event(), threading.Event()
-    holder = threading.Thread(target=spread, args=(lambda _: (begun.set(), forked.wait(20)), 3))
+    # All must have begun: Python 3.11 hangs in a child that is forked while a thread enters a callback.
+    begun, forked = threading.Barrier(4, timeout=20), threading.Event()
+    holder = threading.Thread(target=spread, args=(lambda _: (begun.wait(), forked.wait(20)), 3))
     holder.start()
-    begun.wait(20)
+    begun.wait()
     if (child := os.fork()) == 0:
         status = 1
         try:
