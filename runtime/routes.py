@@ -22,6 +22,7 @@ import numpy as np
 
 from einc.runtime.abi import Manifest, Port, Slot
 from einc.runtime.dtypes import NUMPY_TYPES, integer_range
+from einc.runtime.results import allocate
 
 CALLER = "einc_caller"
 
@@ -135,7 +136,6 @@ class _Table(np.ndarray):
     kept: tuple[object, ...]
 
 
-_allocate = np.empty
 _TAKES_ONE_OBJECT = 0x8  # METH_O
 _new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
     ("PyCFunction_NewEx", ctypes.pythonapi)
@@ -155,7 +155,7 @@ def native_call(
         Header.STEPS: len(steps),
         Header.OUTPUTS: len(manifest.outputs),
         Header.SHAPES_ARE_CHEAP: bool(manifest.outputs) and not manifest.shapes_need_data,
-        Header.ALLOCATE: id(_allocate),
+        Header.ALLOCATE: id(allocate),
         Header.NONE: id(None),
         Header.PYTHON_FUNCTIONS: ctypes.addressof(_PYTHON_ADDRESSES),
     }
