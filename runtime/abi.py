@@ -32,6 +32,10 @@ from einc.runtime.signature import DType, Structure
 ENTRY = "einc_entry"
 NEEDS_OUTPUTS = -1
 MAX_FAULT_VALUES = 12
+# Packed copies that the caller keeps between calls: see `compiler/lower/lasting.py`.
+NEEDS_KEPT = "needs-kept"
+MOST_KEPT = 256
+KEPT_ALIGNMENT = 128
 
 
 class Slot(IntEnum):
