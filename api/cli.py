@@ -123,7 +123,7 @@ def run(
         for name, value in named_values(result):
             print(shown(name, value))
         if picture:
-            from einc.plots import plot
+            from einc.formats.plots import plot
 
             plan = kernel.explain(**arguments)
             plot(plan.kernel, dict(named_values(result)), plan.results, picture)

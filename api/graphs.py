@@ -11,8 +11,8 @@ from einc.compiler.explain.drawing import Drawing
 from einc.compiler.explain.overview import overview
 from einc.compiler.explain.structure import Structure
 from einc.compiler.explain.unrolled import unrolled
-from einc.dot import to_dot
-from einc.mermaid import to_mermaid
+from einc.formats.dot import to_dot
+from einc.formats.mermaid import to_mermaid
 from einc.runtime.errors import Diagnostic, error, file_error
 from einc.subjects import Subject
 

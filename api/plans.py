@@ -8,8 +8,8 @@ from einc.compiler.explain import explain
 from einc.compiler.explain.names import place
 from einc.compiler.pipeline import plan
 from einc.compiler.schedule.report import FamilyReport, StageReport
+from einc.formats.tables import Note, Page
 from einc.subjects import Subject
-from einc.tables import Note, Page
 
 _COLUMNS = ("family", "line", "shape", "axes", "offsets", "window", "forced by", "storage", "bytes")
 _MOST_OFFSETS = 6

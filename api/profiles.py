@@ -16,10 +16,10 @@ from einc.compiler.ir import build
 from einc.compiler.ir.plan import computes
 from einc.compiler.lower.routine import Lowered
 from einc.compiler.pipeline import plan
+from einc.formats.tables import Note, Page
 from einc.runtime.calls import Executable
 from einc.subjects import Subject
 from einc.support import support
-from einc.tables import Note, Page
 
 _MEASURING_SECONDS = 0.25
 _MOST_CALLS = 101

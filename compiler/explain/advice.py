@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import starmap
+from itertools import permutations, starmap
 
 import networkx as nx
 
@@ -16,11 +16,12 @@ from einc.compiler.ir.loops import For, statements
 from einc.compiler.ir.operators import is_float
 from einc.compiler.ir.plan import Independent, Step, Time
 from einc.compiler.ir.traversal import children, free_indices, reads, sizes_in, walk
-from einc.compiler.lower.access import UNROLLED, is_unrolled
+from einc.compiler.lower.access import UNROLLED, is_unrolled, stride
 from einc.compiler.lower.variants import Variant
 
 _SCAN_STATE = 4
 _TABLE_REACH = 2
+_NO_ROOM = "it needs time as the last axis of its results, and base cases in place of an `if` on the step"
 _SYMBOLS = {"mul": "a product of two values that depend on it", "div": "a division by it", "pow": "`**`"}
 
 
@@ -94,6 +95,7 @@ class _Recurrence:
             for read in reads(each.compute.body)
             if each.compute.family in self._circle[read.array]
         ]
+        self._own_reads = {read for read, _ in self._own}
 
     def reads_state(self, expr: Expr) -> bool:
         return any(read.array in self._indices for read in reads(expr))
@@ -131,7 +133,8 @@ class _Recurrence:
         for read, each in self._own:
             lag = build.literal(steps_back(self._along(read, self._time), self._time))
             if lag is None:
-                return f"{self._quote(read, each.compute.family)} is not a literal number of steps back"
+                quoted = self._quote(read, each.compute.family)
+                return f"{quoted} must go back a number of steps that is written as a literal"
             cell = read.array, tuple(at for name, at in self._pairs(read) if name != self._time.index)
             lags[cell] = max(lags.get(cell, 0), int(lag))
         if why := self._stopped(program) or self._not_linear():
@@ -140,14 +143,33 @@ class _Recurrence:
             return "it reorders arithmetic, which `exact` forbids; leave that out"
         if sum(lags.values()) > _SCAN_STATE or not all(map(self._has_few_cells, self.equations)):
             return f"its state must be at most {_SCAN_STATE} numbers, at sizes written as literals"
+        return self._checked() or self._strided() or self._changing(sum(lags.values())) or _NO_ROOM
+
+    def _checked(self) -> str:
+        checks = (n for each in self.equations for n in walk(each.compute.body) if isinstance(n, Check))
+        for fault in (check.fault for check in checks):
+            line = f" at line {fault.span.line}" if fault.span else ""
+            return f"each step checks for `{fault.code}`{line}; rule that out, as `clamp` does for an index"
+        return ""
+
+    def _strided(self) -> str:
         for each in self.equations:
-            for check in (node for node in walk(each.compute.body) if isinstance(node, Check)):
-                line = f" at line {check.fault.span.line}" if check.fault.span else ""
-                return f"the step checks for `{check.fault.code}`{line}; move that to a family of its own"
-        return (
-            "it needs time as the last axis of each array, base cases before the first step and, "
-            "for a state of several floats, factors that do not change with time"
-        )
+            for read in reads(each.compute.body):
+                early = any(stride(at, self._time.index) for at in read.subscripts[:-1])
+                if early and read.array not in self._indices:
+                    quoted = self._quote(read, each.compute.family)
+                    return f"the steps of {quoted} are not neighbours in memory; make time its last axis"
+        return ""
+
+    def _changing(self, state: int) -> str:
+        for each in self.equations if state > 1 else ():
+            products = (n for n in walk(each.compute.body) if isinstance(n, Op) and n.name in ("mul", "div"))
+            for one, other in (pair for product in products for pair in permutations(product.operands)):
+                changing = [read for read in reads(other) if self._time.index in free_indices(read)]
+                if changing and is_float(one.dtype) and self._own_reads & set(reads(one)):
+                    quoted = self._quote(changing[0], each.compute.family)
+                    return f"the factor {quoted} changes with time, which only a state of one number allows"
+        return ""
 
     def not_by_antidiagonals(self, times: Sequence[Time]) -> str:
         if len(times) > 2:

@@ -5,11 +5,11 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 
 from einc.compiler.explain.drawing import Drawing, Node, nested
 from einc.compiler.explain.names import printable
-from einc.palette import BOXES, EDGES, NODES
+from einc.formats.palette import BOXES, EDGES, NODES
 
 _ARROWS = {"read": "-->", "carried": "==>", "start": "-.->", "gap": "-.-"}
 # A label is read as Markdown and then as HTML. An underscore inside a word means nothing to either.
-_SPECIAL = re.compile(r"[^\w \[\](),.+×…-]|\b_|_\b|__+|(?<=\])\(")
+_SPECIAL = re.compile(r"[^\w \[\](),.+×…-]|__+|\b_|_\b|(?<=\])\(")
 
 
 def to_mermaid(drawing: Drawing) -> str:

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from einc.compiler.explain.drawing import Box, Drawing, Edge, Node, nested
 from einc.compiler.explain.names import printable
-from einc.palette import BOXES, EDGES, FAINT, NODES, legend
+from einc.formats.palette import BOXES, EDGES, FAINT, NODES, legend
 
 _FONT = "Helvetica,Arial,sans-serif"
 _LINES = {
