@@ -57,7 +57,11 @@ class Structure:
         }
 
     def title(self, array: Input | Family) -> str:
-        return array.origin.name or self.names.of(array.name).partition("#")[0].strip("`")
+        """Unlike a label, it need not differ from the others."""
+        if array.origin.name or array.name in self.program.outputs:
+            return array.origin.name or self.names.of(array.name)
+        stops = isinstance(array, Family) and is_stop_flag(array)
+        return "until" if stops else shortened(source_text(array.origin.span))
 
     def extent(self, array: Input | Family) -> tuple[str, ...]:
         lengths = [in_sizes(length, self.program) for length in array.shape[array.origin.enclosing :]]
