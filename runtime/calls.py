@@ -33,7 +33,7 @@ class Executable:
     def __init__(self, artifact: Artifact, support: Support) -> None:
         self.artifact = artifact
         self._manifest = manifest = artifact.manifest
-        self._entry = load(*unbundled(artifact.object_code))[ENTRY]
+        self.entry = load(*unbundled(artifact.object_code))[ENTRY]
         self._caller = load(support.caller)[CALLER]
         self._pool_slots = slots(support.pool)
         self._result = _assembler(manifest.result, manifest)
@@ -42,26 +42,37 @@ class Executable:
 
     def run(self, inputs: Sequence[np.ndarray], threads: int) -> Any:
         """The result for one array to each input port, of its element type, aligned and in C order."""
+        return self._result(self.outputs(inputs, threads))
+
+    def outputs(self, inputs: Sequence[np.ndarray], threads: int) -> list[np.ndarray]:
+        """As `run`, but gives one array for each output port."""
         if threads not in self._plain_calls:
             steps = [input_step(port, _scalar_class(port.dtype)) for port in self._manifest.inputs]
             self._plain_calls[threads] = self.route([tuple_step(len(steps)), *steps], {}, threads)
         outcome = self._plain_calls[threads](tuple(x if x.ndim else x.item() for x in inputs))
         assert outcome is not None, "the inputs were not converted for this kernel"
-        return self.finish(outcome)
+        return self._completed(outcome)
+
+    def header(self, threads: int) -> dict[int, int]:
+        """The slots that a caller of `entry` sets before the inputs; the others start as 0."""
+        return dict([(Slot.THREADS, threads), *self._pool_slots.items()])
 
     def route(self, steps: Sequence[Step], floats: Mapping[int, float], threads: int) -> NativeCall:
         """The native function for calls that fit the steps. `floats` are inputs that stay fixed, by slot."""
         presets = {slot: int(np.float64(value).view(np.int64)) for slot, value in floats.items()}
-        presets.update([(Slot.THREADS, threads), *self._pool_slots.items()])
-        return native_call(self._caller, self._entry, self._manifest, steps, presets)
+        presets.update(self.header(threads))
+        return native_call(self._caller, self.entry, self._manifest, steps, presets)
 
     def finish(self, outcome: Outcome) -> Any:
         """The result of a native call, or its error."""
+        return self._result(self._completed(outcome))
+
+    def _completed(self, outcome: Outcome) -> list[np.ndarray]:
         if isinstance(outcome, bytes):
             raise _failure(struct.unpack(f"{len(outcome) // 8}q", outcome), self._manifest)
         for items in self._prints:
             print(*items(outcome))
-        return self._result(outcome)
+        return outcome
 
 
 def _scalar_class(dtype: str) -> type:

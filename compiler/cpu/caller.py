@@ -3,15 +3,13 @@
 It is the same for every kernel. Every value, addresses included, is an i64.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from enum import IntEnum
 
 from llvmlite import ir
 
-from einc.compiler.cpu.builder import Builder
 from einc.compiler.cpu.objects import object_code
 from einc.compiler.cpu.processor import Processor
+from einc.compiler.cpu.words import WordFunction
 from einc.runtime.abi import NEEDS_OUTPUTS, Slot
 from einc.runtime.routes import CALLER, PYTHON_FUNCTIONS, Action, Header, OutputField, StepField
 
@@ -39,12 +37,10 @@ def caller_object(processor: Processor) -> bytes:
     return object_code([module], processor, [CALLER])
 
 
-class _Caller:
+class _Caller(WordFunction):
     def __init__(self, module: ir.Module) -> None:
-        self.memcpy = ir.Function(module, ir.FunctionType(_WORD, [_WORD] * 3), "memcpy")
-        function = ir.Function(module, ir.FunctionType(_WORD, [_WORD, _WORD]), CALLER)
-        table_array, self.arguments = function.args
-        self.builder = Builder(function.append_basic_block())
+        super().__init__(module, CALLER, 2)
+        table_array, self.arguments = self.function.args
         self.table = self.field(table_array, _ArrayField.DATA)
         self.presets = self.at(self.table, len(Header))
         self.steps = self.at(self.presets, self.header(Header.PRESET_SLOTS))
@@ -192,53 +188,3 @@ class _Caller:
         address = self.load(self.header(Header.PYTHON_FUNCTIONS), list(PYTHON_FUNCTIONS).index(name))
         result = self.call(address, _C_TYPES[PYTHON_FUNCTIONS[name]], *words)
         return self.builder.sext(result, _WORD) if result.type == _INT else result
-
-    def call(self, address: ir.Value, result: ir.Type, *words: ir.Value | int) -> ir.Value:
-        function = self.builder.inttoptr(address, ir.FunctionType(result, [_WORD] * len(words)).as_pointer())
-        return self.builder.call(function, [_word(word) for word in words])
-
-    def copy(self, target: ir.Value, source: ir.Value, words: ir.Value) -> None:
-        self.builder.call(self.memcpy, [target, source, self.bytes_of(words)])
-
-    def compare(self, relation: str, left: ir.Value, right: ir.Value | int) -> ir.Value:
-        return self.builder.icmp_signed(relation, left, _word(right))
-
-    def reserve(self, words: ir.Value | int) -> ir.Value:
-        space = self.builder.alloca(_WORD, size=_word(words))
-        space.align = 64
-        return self.builder.ptrtoint(space, _WORD)
-
-    def bytes_of(self, words: ir.Value | int) -> ir.Value:
-        return self.builder.mul(_word(words), _WORD(8))
-
-    def at(self, base: ir.Value, index: ir.Value | int) -> ir.Value:
-        return self.builder.add(base, self.bytes_of(index))
-
-    def row(self, base: ir.Value, index: ir.Value, width: int) -> ir.Value:
-        return self.at(base, self.builder.mul(index, _WORD(width)))
-
-    def load(self, base: ir.Value, index: ir.Value | int) -> ir.Value:
-        return self.builder.load(self.builder.inttoptr(self.at(base, index), _WORD.as_pointer()))
-
-    def store(self, value: ir.Value | int, base: ir.Value, index: ir.Value | int) -> None:
-        self.builder.store(_word(value), self.builder.inttoptr(self.at(base, index), _WORD.as_pointer()))
-
-    @contextmanager
-    def loop(self, count: ir.Value) -> Iterator[ir.Value]:
-        b = self.builder
-        before = b.block
-        test, body, after = (b.append_basic_block() for _ in range(3))
-        b.branch(test)
-        b.position_at_end(test)
-        index = b.phi(_WORD)
-        index.add_incoming(_WORD(0), before)
-        b.cbranch(self.compare("<", index, count), body, after)
-        b.position_at_end(body)
-        yield index
-        index.add_incoming(b.add(index, _WORD(1)), b.block)
-        b.branch(test)
-        b.position_at_end(after)
-
-
-def _word(value: ir.Value | int) -> ir.Value:
-    return _WORD(int(value)) if isinstance(value, int) else value
