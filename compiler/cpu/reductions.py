@@ -8,6 +8,7 @@ from typing import Protocol
 
 from llvmlite import ir
 
+from einc.compiler.cpu.across import sums_across
 from einc.compiler.cpu.code import I64, LANE, Code, Lanes, Values, first_lanes, repeat, smaller
 from einc.compiler.cpu.extremes import gains_from_pairs, unless_nan
 from einc.compiler.cpu.instructions import constant, lanes_of, llvm_type
@@ -16,6 +17,7 @@ from einc.compiler.ir.expressions import TRUE, Affine, Expr, Reduce, Variable, i
 from einc.compiler.ir.operators import is_float
 from einc.compiler.ir.traversal import children, substitute, variables
 from einc.compiler.lower.access import UnitAxis, is_unrolled, literal_count, reduction_lanes
+from einc.compiler.transform.contractions import nested_sums
 from einc.runtime.signature import DType
 
 _OPERATOR = {"sum": "add", "prod": "mul", "max": "max", "min": "min", "argmax": "max", "argmin": "min"}
@@ -91,10 +93,15 @@ class Reductions:
                     many = code.builder.and_(many, code.builder.icmp_signed(relation, end, I64(limit)))
             flat = code.branch(
                 many,
-                lambda: _flat(self._on_lanes(summed, start, stop, lanes)),
+                lambda: self._combined(summed, self._on_lanes(summed, start, stop, lanes)),
                 lambda: _flat(self._in_order(summed, start, stop)),
             )
             states = _regrouped(flat, summed)
+        elif code.lanes.width == 1 and (lanes := self._inner_lanes(summed)) > 1:
+            with code.scope():
+                states = _regrouped(
+                    self._combined(summed, self._row_by_row(summed, start, stop, lanes)), summed
+                )
         elif gains_from_pairs(code, summed):
             name, first = (
                 f"{nodes[0].index}#{next(self._numbers)}",
@@ -170,7 +177,42 @@ class Reductions:
         _, states = self._loop(
             nodes, _regrouped(flat, nodes), [lane] * len(nodes), reached, stop, lanes, masked=True
         )
-        return [self._across_lanes(node, state) for node, state in zip(nodes, states, strict=True)]
+        return states
+
+    def _inner_lanes(self, nodes: Sequence[Reduce]) -> int:
+        """Those of `sum[j]` in `sum[i, j]`."""
+        nests = [nested_sums(node) for node in nodes]
+        if any(len(sums) < 2 or sums[0].where != TRUE for sums in nests):
+            return 1
+        return min(reduction_lanes(sums[1], self.code.machine, self.unit_axis) for sums in nests)
+
+    def _row_by_row(
+        self, nodes: Sequence[Reduce], start: ir.Value, stop: ir.Value, lanes: int
+    ) -> list[Values]:
+        """Sums of sums, whose totals stay on the lanes from one row to the next."""
+        code, builder = self.code, self.code.builder
+        name = f"{nodes[0].index}#{next(self._numbers)}"
+
+        def row(carried: Values) -> Values:
+            totals = []
+            for node, total in zip(nodes, carried[1:], strict=True):
+                with code.scope(Lanes()):
+                    code.bind(name, carried[0])
+                    inner = substitute(node.body, {Variable(node.index): index(name)})
+                    assert isinstance(inner, Reduce)
+                    first, last = self.source.values([inner.start, inner.stop])
+                    ((part,),) = self._on_lanes([inner], first, last, lanes)
+                totals.append(code.operations.apply("add", node.dtype, [total, part]))
+            return [builder.add(carried[0], I64(1)), *totals]
+
+        zeros = (constant(0, node.dtype, lanes) for node in nodes)
+        _, *totals = repeat(builder, [start, *zeros], lambda c: builder.icmp_signed("<", c[0], stop), row)
+        return [[total] for total in totals]
+
+    def _combined(self, nodes: Sequence[Reduce], states: Sequence[Values]) -> Values:
+        if {(node.reducer, node.dtype) for node in nodes} == {("sum", nodes[0].dtype)}:
+            return sums_across(self.code.operations, nodes[0].dtype, _flat(states))
+        return _flat(list(map(self._across_lanes, nodes, states)))
 
     def _loop(
         self,

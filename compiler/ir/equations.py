@@ -104,6 +104,14 @@ class Family:
 
 
 @dataclass(frozen=True)
+class Lasting:
+    """The inputs and sizes in `steady` are the same in every call that has the same input `addresses`."""
+
+    addresses: str
+    steady: frozenset[str]
+
+
+@dataclass(frozen=True)
 class Program:
     """One kernel at one signature.
 
@@ -127,6 +135,7 @@ class Program:
     warnings: tuple[Diagnostic, ...] = ()
     general: "Program | None" = None
     replays: Literal["nothing", "large", "all"] = "nothing"
+    lasting: Lasting | None = None
 
     @cached_property
     def arrays(self) -> Mapping[str, Input | Family]:

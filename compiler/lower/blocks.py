@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 import networkx as nx
 
 from einc.compiler.ir.expressions import index
-from einc.compiler.ir.intervals import reads_in_reductions
 from einc.compiler.ir.plan import Compute, Step, Time, computes
 from einc.compiler.ir.traversal import free_indices, reads
 from einc.compiler.lower.lanes import has_long_reduction
+from einc.compiler.transform.contractions import operands, products
 from einc.compiler.transform.editing import arithmetic
 
 BLOCK_STEPS = 32
@@ -54,7 +54,8 @@ def split_in_blocks(time: Time, outer: Collection[str]) -> Split | None:
 def _gains(compute: Compute, time: str, outer: Collection[str]) -> bool:
     """Whether steps could share the operand of a contraction, or are the only axis there is for the lanes."""
     if has_long_reduction(compute):
-        return any(around and time not in free_indices(r) for r, around in reads_in_reductions(compute.body))
+        shared = (read for node in products(compute.body) for read in operands(node, node.index))
+        return any(time not in free_indices(read) for read in shared)
     return set(compute.indices) <= {time, *outer} and arithmetic(compute.body) > _DEAR_SCALAR
 
 

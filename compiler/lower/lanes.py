@@ -12,6 +12,7 @@ from einc.compiler.lower.access import UNROLLED, is_unrolled, lanes_for, literal
 from einc.compiler.lower.bounds import Known, hull
 from einc.compiler.lower.context import Context, typical
 from einc.compiler.lower.estimate import Estimator
+from einc.compiler.transform.contractions import products
 from einc.compiler.transform.editing import arithmetic
 
 _JAM = 4
@@ -103,7 +104,7 @@ def _long_reductions(body: Expr) -> list[Reduce]:
 
 def _copies(context: Context, computes: Sequence[Compute]) -> int:
     """Large stages get small tiles, to keep their code, and the time to compile it, in proportion."""
-    contractions = sum(len(_long_reductions(equation.body)) for equation in context.equations)
+    contractions = len(products(*(equation.body for equation in context.equations)))
     if any(map(has_long_reduction, computes)):
         return max(context.machine.registers // 8 >> contractions // _CONTRACTIONS_IN_FULL, 1)
     if len(context.equations) > _LARGE_STAGE:

@@ -126,6 +126,9 @@ class NestBuilder:
         keeps_history = sum(isinstance(inner, Time) for inner in step.body) > 1
         rows = _ROWS_WITH_HISTORY if keeps_history else _ROWS_IN_A_TILE
         cuts = {axis: _cut(axis, major, True, rows) for axis in step.indices}
+        if any(cut.lanes > 1 for cut in cuts.values()):
+            # The state is in memory anyway, and a step of all these is one stretch of its arrays.
+            cuts |= {axis: Cut(most=integer(rows)) for axis in _within_a_step(step) if not cuts[axis].most}
         sunk = tuple(axis for axis, cut in cuts.items() if cut.most)
         plain = [axis for axis in step.indices if axis not in sunk]
 
@@ -297,6 +300,13 @@ def _shares_operands(compute: Compute, lane: str) -> bool:
     return (
         with_rows(Tile(), [compute], compute.indices[compute.indices.index(lane) + 1 :], lane).jam is not None
     )
+
+
+def _within_a_step(step: Independent) -> list[str]:
+    """The step's axes that come after the time axis in all of its families."""
+    times = [inner for inner in step.body if isinstance(inner, Time)]
+    later = [c.indices[c.indices.index(time.index) :] for time in times for c in computes(time)]
+    return [axis for axis in step.indices if later and all(axis in indices for indices in later)]
 
 
 def _is_leaf(step: Independent) -> bool:

@@ -26,7 +26,7 @@ from einc.compiler.ir.loops import (
     statements,
 )
 from einc.compiler.ir.phases import Phase
-from einc.compiler.ir.plan import Compute, Stages, Step, computes
+from einc.compiler.ir.plan import Compute, Independent, Stages, Step, computes
 from einc.compiler.ir.traversal import reads, sizes_in
 from einc.compiler.lower.context import Context
 from einc.compiler.lower.memory import Memory
@@ -151,6 +151,9 @@ def _is_scalar(step: Step, shared: Mapping[str, Buffer]) -> bool:
 def _stage(context: Context, step: Step, name: str, overrides: Overrides, rounds: Affine) -> LoweredStage:
     """The stage runs `rounds` times, and its threads stay awake in between."""
     found = variants(context, step, name)
+    if rounds.terms and isinstance(step, Independent) and all(isinstance(s, Compute) for s in step.body):
+        # At the sizes where another would gain, the work beside a segment's time loop hardly counts.
+        found = found[:1]
     kept = (
         worth_compiling(context, step, found)
         if overrides.choice is None

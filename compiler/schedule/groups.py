@@ -13,8 +13,11 @@ import networkx as nx
 from einc.compiler.analysis.dependences import Dependence, circles
 from einc.compiler.analysis.facts import Facts
 from einc.compiler.ir.equations import Equation, Program
-from einc.compiler.ir.expressions import Affine, Variable, index
-from einc.compiler.ir.traversal import free_indices
+from einc.compiler.ir.expressions import Affine, Read, Variable, index
+from einc.compiler.ir.phases import FIRST_STEP
+from einc.compiler.ir.traversal import free_indices, sizes_in
+from einc.compiler.transform.contractions import products
+from einc.compiler.transform.editing import arithmetic
 from einc.compiler.transform.timelines import preferred_time_axis
 
 # One axis of each family, by name.
@@ -22,6 +25,7 @@ Axis = Mapping[str, int]
 
 # Beyond this many equations in a loop, compile time grows faster than fusing them saves.
 _LARGEST_FUSION = 96
+_DEAR_BESIDE_A_TILE = 12
 
 
 # networkx puts its nodes in messages, and the text of a shared expression can be exponentially long.
@@ -251,9 +255,15 @@ class Grouping:
         axes = self.independent_axes(together)
         if not axes or (whole and any(len(self.free[e.family]) > len(axes) for e in together)):
             return False
+        if self._stay_apart(first, second, len(axes)) or self._stay_apart(second, first, len(axes)):
+            return False
         for group in (first, second):
             recurs = bool(circles(group.equations, self.edges_within(group.equations)))
-            if recurs and len(self.independent_axes(group.equations)) > len(axes):
+            # A replayed history is best read at once, while it is in the cache.
+            is_replay = group is first and all(
+                any(map(self._is_of_a_segment, g.equations)) for g in (first, second)
+            )
+            if recurs and not is_replay and len(self.independent_axes(group.equations)) > len(axes):
                 return False
         crossing = [
             e for e in self.edges_within(together) if self.group_of[e.writer] is not self.group_of[e.reader]
@@ -262,6 +272,27 @@ class Grouping:
             self._same_range(edge.writer, edge.reader, axis) for edge in crossing for axis in axes
         )
         return same_ranges and self._may_merge(first, second)
+
+    def _stay_apart(self, group: Group, other: Group, axes: int) -> bool:
+        """Whether fusing along so many axes would only put work where it costs more."""
+        if all(map(self._hands_over, group.equations)) and not all(map(self._hands_over, other.equations)):
+            return True
+        # Each cell of a register tile would get a copy of the other's code.
+        tiled = any(len(self.free[e.family]) <= axes and products(e.body) for e in group.equations)
+        return tiled and any(
+            arithmetic(e.body) > _DEAR_BESIDE_A_TILE and not products(e.body) for e in other.equations
+        )
+
+    def _is_of_a_segment(self, equation: Equation) -> bool:
+        return FIRST_STEP in sizes_in(*self.program.families[equation.family].lower)
+
+    def _hands_over(self, equation: Equation) -> bool:
+        """Whether the equation, which stands in the time loop of a segment, only copies a few steps."""
+        family = self.program.families[equation.family]
+        outer = {name for axis, name in enumerate(family.indices) if axis not in self.free[family.name]}
+        edges = [member for member in equation.domain if free_indices(member) & outer]
+        is_copy = isinstance(equation.body, Read) and FIRST_STEP in sizes_in(*edges)
+        return is_copy and any(not (a + b).terms for a in edges for b in edges)
 
     def _same_range(self, a: Equation, b: Equation, axis: Axis) -> bool:
         first, second = (self._range(equation, axis[equation.family]) for equation in (a, b))

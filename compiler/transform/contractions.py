@@ -36,6 +36,17 @@ def operands(node: Reduce, name: str) -> list[Read]:
     return [read for read in reads(node.body, node.where) if name in free_indices(read)]
 
 
+def products(*bodies: Expr) -> list[Reduce]:
+    """The long reductions that suit a register tile: two of their operands each miss an axis of the other."""
+    found = []
+    for node in walk(*bodies):
+        if isinstance(node, Reduce) and not _is_short(Range(node.index, node.start, node.stop)):
+            cells = {free_indices(read) for read in operands(node, node.index)}
+            if any(a - b and b - a for a in cells for b in cells):
+                found.append(node)
+    return found
+
+
 def outer_products(program: Program) -> Iterator[Reduce]:
     for family in program.families.values():
         ranges = list(map(Range, family.indices, family.lower, family.upper))

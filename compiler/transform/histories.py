@@ -2,7 +2,7 @@
 
 from einc.compiler.ir.equations import Family, Input, Program
 from einc.compiler.ir.expressions import Affine, Expr, Reduce
-from einc.compiler.ir.traversal import children
+from einc.compiler.ir.traversal import free_indices, walk
 from einc.compiler.transform.editing import box, recurrences
 
 _FEW_CELLS = 8
@@ -23,16 +23,11 @@ def long_axes(array: Input | Family) -> int:
 
 
 def long_loops(family: Family) -> int:
-    """The depth of the loops that compute a family."""
-    depths: dict[Expr, int] = {}
-
-    def depth(node: Expr) -> int:
-        if node not in depths:
-            own = isinstance(node, Reduce) and _is_long(node.start, node.stop)
-            depths[node] = own + max(map(depth, children(node)), default=0)
-        return depths[node]
-
-    return long_axes(family) + max((depth(equation.body) for equation in family.equations), default=0)
+    """The depth of the loops that compute a family, if no sum is done again along an axis that it lacks."""
+    own = {name for name, *ends in zip(family.indices, *box(family), strict=True) if _is_long(*ends)}
+    sums = [node for node in walk(*(e.body for e in family.equations)) if isinstance(node, Reduce)]
+    long = own | {node.index for node in sums if _is_long(node.start, node.stop)}
+    return max([len(own), *(len((free_indices(node) | {node.index}) & long) for node in sums)])
 
 
 def _is_long(start: Expr, stop: Expr) -> bool:
