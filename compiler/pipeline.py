@@ -1,23 +1,19 @@
 """The passes, in order."""
 
 import gc
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-
-import numpy as np
 
 from einc.compiler.analysis import analyse
 from einc.compiler.analysis.facts import Facts
 from einc.compiler.cpu.processor import Processor, host
-from einc.compiler.explain import explain
 from einc.compiler.frontend import Module, elaborate
 from einc.compiler.frontend.limits import deep_stack
 from einc.compiler.ir.equations import Program
 from einc.compiler.ir.loops import Machine
 from einc.compiler.lower.routine import Lowered, Overrides, Scheduled, lower
 from einc.compiler.schedule.phases import phases
-from einc.compiler.schedule.report import PlanReport
 from einc.compiler.schedule.stages import schedule
 from einc.compiler.transform.bands import narrow_to_bands
 from einc.compiler.transform.filters import filters_to_ranges
@@ -56,18 +52,6 @@ def compile_kernel(module: Module, signature: Signature, settings: Settings) -> 
     with deep_stack(), _without_collections():
         lowered = plan(equations(module, signature), settings)
         return build_artifact(lowered.routine, settings.processor, settings.machine)
-
-
-def explain_kernel(
-    module: Module,
-    signature: Signature,
-    settings: Settings,
-    inputs: Sequence[np.ndarray] | None,
-    threads: int,
-) -> PlanReport:
-    with deep_stack():
-        program = equations(module, signature)
-        return explain(program, plan(program, settings), inputs, threads)
 
 
 def equations(module: Module, signature: Signature) -> Program:
