@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from einc.compiler.explain import explain
 from einc.compiler.explain.names import place
 from einc.compiler.pipeline import plan
-from einc.compiler.schedule.report import FamilyReport, StageReport
+from einc.compiler.schedule.report import FamilyReport, KeptReport, StageReport
 from einc.formats.tables import Note, Page
 from einc.subjects import Subject
 
@@ -24,6 +24,7 @@ class Plan:
     families: Mapping[str, FamilyReport]
     results: Mapping[str, FamilyReport]
     stages: tuple[StageReport, ...]
+    kept: tuple[KeptReport, ...]
 
     def __repr__(self) -> str:
         return self._page().text()
@@ -42,6 +43,9 @@ class Plan:
             )
             for number, stage in enumerate(self.stages, 1)
         ]
+        if self.kept:
+            kept = [f"{each.family}: {each.storage}, {_count(each.bytes)} bytes" for each in self.kept]
+            notes.append(Note("the forward pass keeps, for the adjoints (`@`):", kept))
         # What another file defines, and einc has inlined, would only crowd the table.
         families = (each for each in self.families.values() if each.bytes or each.file == self.file)
         rows = list(map(self._row, dict.fromkeys((*families, *self.results.values()))))
@@ -61,7 +65,7 @@ class Plan:
             str(family.window),
             family.forced_by.replace("` at ", "`\nat "),
             family.storage,
-            f"{family.bytes:,}" if isinstance(family.bytes, int) else family.bytes,
+            _count(family.bytes),
         )
 
 
@@ -69,4 +73,8 @@ def plan_of(subject: Subject) -> Plan:
     with subject.compiling() as (program, settings):
         lowered = plan(program, settings)
         report = explain(program, lowered, subject.inputs, subject.options.thread_count(), settings.exact)
-    return Plan(report.kernel, report.file, report.families, report.results, report.stages)
+    return Plan(report.kernel, report.file, report.families, report.results, report.stages, report.kept)
+
+
+def _count(number: int | str) -> str:
+    return f"{number:,}" if isinstance(number, int) else number

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from einc.compiler.analysis.facts import Facts
 from einc.compiler.ir.equations import Family, Program
 from einc.compiler.ir.expressions import Check
+from einc.compiler.ir.intervals import ends
 from einc.compiler.ir.plan import Compute, Independent, Step, Time
 from einc.compiler.schedule.stages import schedule
 
@@ -23,6 +24,11 @@ class Placed:
         """The time loops, by the axis along which each runs."""
         loops = (loop for loop in self.around if isinstance(loop, Time))
         return {self.compute.indices.index(loop.index): loop for loop in loops}
+
+    @property
+    def is_one_step(self) -> bool:
+        limits = (ends(self.compute.domain, loop.index) for loop in self.times.values())
+        return any(start + 1 in stops for starts, stops in limits for start in starts)
 
 
 def placed(step: Step, around: tuple[Independent | Time, ...] = ()) -> Iterator[Placed]:
@@ -64,7 +70,7 @@ class Axes:
         return tuple(role(axis, name) for axis, name in enumerate(deepest.compute.indices))
 
     def _deepest(self, name: str) -> Placed:
-        return max(self._by_family[name], key=lambda each: len(each.times))
+        return max(self._by_family[name], key=lambda each: (len(each.times), not each.is_one_step))
 
 
 def axes_as_written(program: Program, facts: Facts) -> Axes:

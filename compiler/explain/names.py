@@ -3,7 +3,10 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import PurePath
+
+import networkx as nx
 
 from einc.compiler.analysis.wording import source_text
 from einc.compiler.ir.equations import Family, Program
@@ -64,6 +67,16 @@ class Names:
     def _distinct(self, name: str) -> str:
         self._taken[name] += 1
         return name if self._taken[name] == 1 else f"{name}#{self._taken[name]}"
+
+    def backward(self) -> set[str]:
+        """The adjoints, and all that needs them."""
+        adjoints = {
+            name
+            for name, family in self.source.families.items()
+            if family.origin.name.startswith("@")
+            or (name.startswith("d.") and name[2:] in self.source.arrays)
+        }
+        return set(chain(*nx.bfs_layers(self._graph, adjoints)))
 
     def owner(self, array: str) -> str | None:
         """Passes name what they add for an array by a suffix to its name."""

@@ -1,6 +1,7 @@
 """What a call would work out from its sizes before it computes anything."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,18 +12,29 @@ from einc.compiler.ir.equations import Program
 from einc.compiler.ir.evaluator import Evaluator
 from einc.compiler.ir.expressions import Affine, Expr, Variable, integer, size
 from einc.compiler.ir.loops import THREADS
+from einc.compiler.ir.phases import FIRST_STEP, SEGMENT
 from einc.compiler.ir.traversal import sizes_in, substitute
-from einc.compiler.lower.routine import LoweredStage
+from einc.compiler.lower.routine import Lowered, LoweredStage
 from einc.compiler.lower.variants import Variant
 
 
 class Numbers:
     """Without `inputs`, only literals are known. Inputs whose sizes disagree raise the call's error."""
 
-    def __init__(self, source: Program, inputs: Sequence[np.ndarray] | None, threads: int) -> None:
-        self.source, self.facts = source, Facts(source)
-        self._evaluator = None if inputs is None else Evaluator(source, inputs)
-        self._chosen: dict[Variable, Expr] = {_variable(size(THREADS)): integer(threads)}
+    def __init__(
+        self, source: Program, lowered: Lowered, inputs: Sequence[np.ndarray] | None, threads: int
+    ) -> None:
+        added = {
+            name: f for name, f in lowered.routine.program.families.items() if not f.indices and f.equations
+        }
+        self.source = program = replace(source, families={**added, **source.families})
+        self.facts = Facts(program)
+        self._evaluator = None if inputs is None else Evaluator(program, inputs)
+        # Every segment has as much memory as the first.
+        fixed = {THREADS: threads, SEGMENT: 0, FIRST_STEP: 0}
+        self._chosen: dict[Variable, Expr] = {_variable(size(name)): integer(n) for name, n in fixed.items()}
+        lengths = (phase.segments.length for phase in lowered.phases if phase.segments)
+        self._symbols = {Variable(name, is_size=True): size("segment") for name in sizes_in(*lengths)}
         for check in source.checks:
             self.value(check)
 
@@ -42,7 +54,7 @@ class Numbers:
         value = self.value(expr)
         if value is not None:
             return value
-        return in_sizes(without_padding(substitute(expr, self._chosen)), self.source)
+        return in_sizes(without_padding(substitute(expr, self._chosen)), self.source, self._symbols)
 
     def choose(self, stage: LoweredStage) -> Variant:
         """As a call would; where the sizes are not known, the usual variant with one task."""

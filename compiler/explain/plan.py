@@ -1,6 +1,7 @@
 """What a plan does with each of the user's families and stages, at given sizes or in terms of them."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import starmap
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from einc.compiler.explain.advice import Advisor
 from einc.compiler.explain.axes import Axes, axes_as_written
+from einc.compiler.explain.holdings import Holding, Holdings, bytes_of, total_of
 from einc.compiler.explain.names import Names, function_of, numbered_results
 from einc.compiler.explain.numbers import Numbers
 from einc.compiler.explain.schedules import description
@@ -15,37 +17,32 @@ from einc.compiler.explain.spelling import in_sizes, is_shifted, subscript, writ
 from einc.compiler.explain.windows import Windows
 from einc.compiler.ir import build
 from einc.compiler.ir.equations import Family, Program
-from einc.compiler.ir.expressions import Expr, Read, integer
+from einc.compiler.ir.expressions import Expr, Read
 from einc.compiler.ir.loops import Buffer
 from einc.compiler.ir.plan import computes
 from einc.compiler.ir.traversal import reads
 from einc.compiler.lower.routine import Lowered, LoweredStage
-from einc.compiler.lower.storage import Kept
 from einc.compiler.lower.variants import Variant
-from einc.compiler.schedule.report import FamilyReport, PlanReport, StageReport
-from einc.runtime.signature import ITEM_BYTES
-
-_WAYS = {"step": "this step only", "in place": "in place", "ring": "ring", "full": "full history"}
+from einc.compiler.schedule.report import FamilyReport, KeptReport, PlanReport, StageReport
 
 
 def explain(
     source: Program, lowered: Lowered, inputs: Sequence[np.ndarray] | None, threads: int, exact: bool = False
 ) -> PlanReport:
     """`source` is the program before it was optimised."""
-    return _Explainer(source, lowered, Numbers(source, inputs, threads), exact).report()
+    return _Explainer(source, lowered, Numbers(source, lowered, inputs, threads), exact).report()
 
 
 class _Explainer:
     def __init__(self, source: Program, lowered: Lowered, numbers: Numbers, exact: bool) -> None:
         self.source, self.lowered, self.program = source, lowered, lowered.routine.program
         self.numbers, self.names = numbers, Names(source)
+        self.backward = self.names.backward()
         self.axes = Axes(stage.step for stage in lowered.stages)
         self.windows = Windows(source, numbers.facts, self.axes)
         self.advisor = Advisor(source, self.program, exact, self._quote, numbers.value)
         self.variants = [(stage, numbers.choose(stage)) for stage in lowered.stages]
-        self.kept = {
-            name: (kept, stage) for stage, variant in self.variants for name, kept in variant.kept.items()
-        }
+        self.holdings = Holdings(lowered, self.variants, numbers)
 
     def report(self) -> PlanReport:
         stages = tuple(stage for stage in starmap(self._stage, self.variants) if stage.families)
@@ -57,7 +54,14 @@ class _Explainer:
         families = {report.name: report for name, report in reports.items() if name in self.names.labels}
         returned = ((label, self.source.outputs[n]) for label, n in numbered_results(self.source.result))
         results = {label: reports[name] for label, name in returned if name in reports}
-        return PlanReport(self.source.name, self.source.span.file, families, results, stages)
+        return PlanReport(
+            self.source.name,
+            self.source.span.file,
+            families,
+            results,
+            stages,
+            tuple(self._kept_for_adjoints()),
+        )
 
     @cached_property
     def _unoptimised_axes(self) -> Axes:
@@ -65,18 +69,16 @@ class _Explainer:
 
     def _family(self, label: str, family: Family, stage: int | None) -> FamilyReport:
         axes = self.axes if family.name in self.axes or not family.indices else self._unoptimised_axes
-        kept, copies = self._kept(family.name)
-        window: Expr | None = integer(0)
-        memory: Expr = integer(0)
-        storage, cause = "not stored", ""
+        holding, window, cause = self._holding(family.name), None, "it is returned"
         if family.name in self.source.outputs:
-            whole = Buffer(label, family.dtype, "output", family.shape)
-            storage, memory, window, cause = "the result", _bytes(whole), None, "it is returned"
-        elif kept:
-            storage = _storage(kept, bool(axes.times(family.name)))
-            memory = build.op("mul", _bytes(kept.buffer), copies)
-            window, reach = self.windows.of(family, kept.window)
+            holding = Holding(
+                "the result", None, bytes_of(Buffer(label, family.dtype, "output", family.shape))
+            )
+        else:
+            window, reach = self.windows.of(family, holding.window)
             cause = self._quote(reach.read, reach.reader) if reach else ""
+            if reach and self.names.owner(reach.reader) in self.backward and family.name not in self.backward:
+                cause += f", for {self.names.of(reach.reader)}"
         own = family.origin.enclosing
         found = [read for equation in family.equations for read in reads(equation.body)]
         return FamilyReport(
@@ -92,8 +94,8 @@ class _Explainer:
             offsets=tuple(dict.fromkeys(self._cell(read) for read in found if is_shifted(read, family))),
             window=self._window(window),
             forced_by=cause,
-            storage=storage,
-            bytes=self.numbers.shown(memory),
+            storage=holding.storage,
+            bytes=self.numbers.shown(holding.bytes),
             stage=stage,
         )
 
@@ -103,15 +105,25 @@ class _Explainer:
         known = build.literal(steps)
         return in_sizes(steps, self.source) if known is None else int(known)
 
-    def _kept(self, name: str) -> tuple[Kept | None, Expr]:
-        """How a family is stored, and how many times over."""
-        if name in self.lowered.shared:
-            return Kept(self.lowered.shared[name]), integer(1)
-        if name not in self.kept:
-            return None, integer(1)
-        kept, stage = self.kept[name]
-        private = kept.buffer.home != "heap" and self.numbers.value(stage.workers)
-        return kept, stage.workers if private else integer(1)
+    def _holding(self, name: str) -> Holding:
+        return self.holdings.of(name, next(iter(self.axes.times(name)), None))
+
+    def _kept_for_adjoints(self) -> Iterator[KeptReport]:
+        """What the forward pass of a derivative leaves for the backward pass."""
+        backward = self.backward
+        sources = dict(pair for phase in self.lowered.phases for pair in phase.sources)
+        held: dict[str, dict[str, Holding]] = defaultdict(dict)
+        for compute in (each.compute for each in self.axes.equations):
+            is_replayed = sources.get(compute.family, compute.family) != compute.family
+            if self.names.owner(compute.family) in backward or is_replayed:
+                for array in (sources.get(read.array, read.array) for read in reads(compute.body)):
+                    owner = self.names.owner(array)
+                    if backward and owner in self.names.all and owner not in backward:
+                        held[self.names.of(array)][array] = self._holding(array)
+        for label, holdings in held.items():
+            if lasting := [(h.storage, h.between_passes) for h in holdings.values() if h.between_passes]:
+                memory = self.numbers.shown(total_of(part for _, part in lasting))
+                yield KeptReport(label, lasting[0][0], memory)
 
     def _cell(self, read: Read) -> str:
         subscripts = ", ".join(subscript(at, self.source) for at in read.subscripts)
@@ -144,21 +156,3 @@ class _Explainer:
             return ""
         workers = self.numbers.value(stage.workers)
         return "; threads by size" if workers is None else f"; {workers} thread{'s' * (workers != 1)}"
-
-
-def _storage(kept: Kept, has_steps: bool) -> str:
-    buffer = kept.buffer
-    if not buffer.extents and buffer.home == "frame":
-        return "a scalar"
-    if buffer.home == "stack" and kept.way != "full" and len(buffer.extents) <= 1 + (kept.way == "ring"):
-        return "registers"
-    if has_steps:
-        return _WAYS[kept.way]
-    return "whole" if kept.way == "full" else "a part at a time"
-
-
-def _bytes(buffer: Buffer) -> Expr:
-    total: Expr = integer(ITEM_BYTES[buffer.dtype])
-    for extent in buffer.extents:
-        total = build.op("mul", total, extent)
-    return total

@@ -1,5 +1,7 @@
 """Expressions as the user would write them: in their names and sizes, without what einc has added."""
 
+from collections.abc import Mapping
+
 from einc.compiler.analysis.wording import source_text, spell
 from einc.compiler.explain.names import is_dimension, shortened
 from einc.compiler.ir.equations import Family, Program
@@ -10,8 +12,9 @@ from einc.compiler.ir.traversal import reads, rewrite, sizes_in, substitute, wal
 _MOST_NODES = 12
 
 
-def in_sizes(expr: Expr, source: Program) -> str:
+def in_sizes(expr: Expr, source: Program, symbols: Mapping[Variable, Expr] | None = None) -> str:
     """A size that has no name is written as its definition, or as the length that it is."""
+    expr = substitute(expr, symbols or {})
     for name in sizes_in(expr):
         family = source.families.get(name)
         if family is None or family.origin.name:
@@ -20,7 +23,7 @@ def in_sizes(expr: Expr, source: Program) -> str:
         if is_dimension(family) and (length := spell(size(name), source)):
             expr = substitute(expr, {variable: size(length)})
         elif len(family.equations) == 1 and not any(read.subscripts for read in reads(body)):
-            return in_sizes(substitute(expr, {variable: body}), source)
+            return in_sizes(substitute(expr, {variable: body}), source, symbols)
     return show(expr)
 
 

@@ -35,6 +35,15 @@ class StageReport:
 
 
 @dataclass(frozen=True)
+class KeptReport:
+    """What the forward pass of a derivative keeps of a family, for the backward pass."""
+
+    family: str
+    storage: str
+    bytes: int | str
+
+
+@dataclass(frozen=True)
 class PlanReport:
     """`results` are the values returned, under the names that `einc run` gives them."""
 
@@ -43,3 +52,4 @@ class PlanReport:
     families: dict[str, FamilyReport]
     results: dict[str, FamilyReport]
     stages: tuple[StageReport, ...]
+    kept: tuple[KeptReport, ...] = ()
