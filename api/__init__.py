@@ -45,7 +45,12 @@ __all__ = [
     "ShapeError",
     "TypeMismatchError",
     "compile",
+    "grad",
+    "jvp",
     "load",
+    "value_and_grad",
+    "vjp",
+    "vmap",
 ]
 
 
@@ -64,6 +69,7 @@ if TYPE_CHECKING:
     from einc.modules import Module, compile, load
     from einc.plans import Plan
     from einc.profiles import Profile
+    from einc.transformations import grad, jvp, value_and_grad, vjp, vmap
 else:
     # These bring in NumPy and LLVM, which `einc check` has no time for.
     _HOMES = {
@@ -74,6 +80,7 @@ else:
         "Profile": "profiles",
         "compile": "modules",
         "load": "modules",
+        **dict.fromkeys(("grad", "jvp", "value_and_grad", "vjp", "vmap"), "transformations"),
     }
 
     def __getattr__(name):

@@ -8,14 +8,17 @@ import numpy as np
 
 from einc.derivations import derived
 from einc.frameworks import Framework, framework_of
-from einc.options import Options
+from einc.options import Differentiated, Options
+from einc.python_signature import default_value
 from einc.runtime.abi import Artifact
 from einc.runtime.arguments import as_input, convert
 from einc.runtime.arrays import Place, converted, real_array, refuse_masked
-from einc.runtime.binding import bind
+from einc.runtime.binding import bind, spellings
 from einc.runtime.calls import Executable
+from einc.runtime.errors import Diagnostic, error
 from einc.runtime.foreign import Foreign, Input, cells
-from einc.runtime.signature import Declaration, DType, FunctionKind, Signature
+from einc.runtime.identity import digest
+from einc.runtime.signature import Declaration, DType, FunctionKind, Parameter, Signature
 from einc.runtime.transforms import Transform
 from einc.units import Unit
 
@@ -70,6 +73,21 @@ class Call:
         added = [adapter.argument(*each) for each in extra]
         return Call(self.code.then(transform), (*self.inputs, *added), adapter.framework)
 
+    def argument(self, value: object, dtype: DType, place: Place) -> Argument:
+        """The value as `then` would add it."""
+        return _Adapter(framework=self.framework).argument(value, dtype, place)
+
+    def copied(self) -> "Call":
+        """The call on arrays that nobody else can change."""
+
+        def copy(array: Input) -> Input:
+            if not isinstance(array, Foreign):
+                return array.copy()
+            assert self.framework
+            return replace(array, value=self.framework.copy(array.value))
+
+        return replace(self, inputs=tuple(replace(each, array=copy(each.array)) for each in self.inputs))
+
     def arrays(self) -> list[np.ndarray]:
         """The inputs as an `Executable` takes them."""
         return [argument.on_host() for argument in self.inputs]
@@ -82,18 +100,35 @@ class Call:
 
 
 class Definition:
-    """A kernel, without the ways of using it."""
+    """A kernel, without the ways of using it. Kernels that have the same `token` do the same."""
 
     def __init__(self, unit: Unit, name: str, options: Options) -> None:
         self.unit = unit
         self.declaration = unit.declarations[name]
         self.settings = options
+        self.token = digest(unit.stamp, name, options)
 
-    def bind(self, args: Sequence[object], kwargs: Mapping[str, object]) -> Call:
-        return self.bind_named(bind(self.declaration, args, kwargs))
+    def parameter(self, written: str) -> Parameter:
+        """The parameter that Python code names so."""
+        parameters = {each.name: each for each in self.declaration.parameters}
+        if name := spellings(parameters).get(written):
+            return parameters[name]
+        message = f"`{self.declaration.name}` has no parameter `{written}`"
+        takes = ", ".join(f"`{name}`" for name in parameters) or "no arguments"
+        raise error(Diagnostic("unknown-name", message, self.declaration.span, help=f"it takes {takes}"))
 
-    def bind_named(self, given: Mapping[str, object]) -> Call:
-        """`given` holds the arguments by the names that the source has for their parameters."""
+    def bind(
+        self, args: Sequence[object], kwargs: Mapping[str, object], differentiable: bool = False
+    ) -> Call:
+        return self.bind_named(bind(self.declaration, args, kwargs), differentiable)
+
+    def bind_named(self, given: Mapping[str, object], differentiable: bool = False) -> Call:
+        """`given` holds the arguments by the names that the source has for their parameters.
+
+        In a `differentiable` call each default that is a float literal is an input, and so has a gradient.
+        """
+        if differentiable or any(isinstance(each, Differentiated) for each in self.settings.derivations):
+            given = {**_float_defaults(self.declaration), **given}
         adapter = _Adapter()
         arguments = convert(self.declaration, given, adapter.adapt)
         kinds = arguments.signature.inputs()
@@ -112,6 +147,12 @@ class Definition:
         options = self.settings
         signature = replace(signature, sizes=options.sizes, observed=options.observed)
         return Code(self.unit, derived(signature, self.declaration, options, symbolic), options, functions)
+
+
+def _float_defaults(declaration: Declaration) -> dict[str, object]:
+    untyped = [each for each in declaration.parameters if not each.dtype and not each.const]
+    defaults = {each.name: default_value(each.default) for each in untyped if each.default}
+    return {name: value for name, value in defaults.items() if isinstance(value, float)}
 
 
 @dataclass

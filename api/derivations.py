@@ -28,16 +28,22 @@ def derived(signature: Signature, declaration: Declaration, options: Options, sy
                 )
                 signature = replace(signature, arguments=tuple(kinds))
             case Differentiated(wrt, with_value):
-                numbers, layout = differentiated(signature, [places[name] for name in wrt])
+                numbers, layout = differentiated(signature, declaration, wrt)
                 transforms.append(Gradient(numbers, with_value, options.checkpoint, layout))
     return replace(signature, transforms=tuple(reversed(transforms)))
 
 
 def differentiated(
-    signature: Signature, wrt: list[Place]
+    signature: Signature, declaration: Declaration, wrt: tuple[str, ...] | None
 ) -> tuple[tuple[int, ...], tuple[tuple[str, Layout], ...]]:
     """The float inputs that make up the arguments, and where each stands in its argument."""
     inputs = signature.inputs()
+    if wrt is None:
+        wrt = tuple(dict.fromkeys(name for name, kind in inputs if kind.dtype in ("f32", "f64")))
+    if not wrt:
+        place = Place(declaration.name, declaration.span)
+        raise place.refusal("has no gradient, since none of its arguments holds floats")
+    spans = {each.name: each.span for each in declaration.parameters}
     numbers: list[int] = []
 
     def layout(kind: Kind, own: list[int]) -> Layout:
@@ -52,7 +58,7 @@ def differentiated(
         return None
 
     layouts = []
-    for place in wrt:
+    for place in (Place(name, spans[name]) for name in wrt):
         kind, before = _run_time_kind(signature, place, "has no gradient"), len(numbers)
         layouts.append(
             (place.name, layout(kind, [n for n, (name, _) in enumerate(inputs) if name == place.name]))

@@ -1,11 +1,13 @@
 """Kernels: the functions of a module, as Python calls them."""
 
 import inspect
-from collections.abc import Mapping
+import sys
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from einc.calls import Call, Code, Definition
+from einc.frameworks import TORCH
 from einc.options import Options, checked_flag, checked_names, checked_sizes, checked_target, checked_threads
 from einc.python_signature import python_signature
 from einc.runtime.arrays import Place
@@ -25,6 +27,8 @@ if TYPE_CHECKING:
 # Routes are tried in turn, so a kernel that is called in very many ways keeps only the latest.
 _MAX_ROUTES = 16
 
+_TensorRoute: TypeAlias = Callable[[tuple[object, ...]], tuple[Any] | None]
+
 
 class Kernel(Definition):
     """A `pub fn` of a module, or its `main`. It compiles on first use for each kind of arguments."""
@@ -33,6 +37,7 @@ class Kernel(Definition):
         super().__init__(unit, name, options)
         # By the keywords of a call.
         self._routes: dict[tuple[str, ...], tuple[tuple[NativeCall, Executable], ...]] = {}
+        self._tensor_routes: dict[tuple[str, ...], tuple[_TensorRoute, ...]] = {}
         self._conversions: dict[ConversionKey, Mapping[str, DType]] = {}
         self._places = {each.name: Place(each.name, each.span) for each in self.declaration.parameters}
         self.__name__ = self.__qualname__ = name
@@ -49,11 +54,18 @@ class Kernel(Definition):
         return Kernel, (self.unit, self.__name__, self.settings)
 
     def __call__(self, /, *args: object, **kwargs: object) -> Any:
+        if "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling():
+            from einc.frameworks.torch_compile import traced_call
+
+            return traced_call(self, args, kwargs)
         values = (*args, *kwargs.values()) if kwargs else args
         for route, executable in self._routes.get(tuple(kwargs), ()):
             outcome = route(values)
             if outcome is not None:
                 return executable.finish(outcome)
+        for tensor_route in self._tensor_routes.get(tuple(kwargs), ()):
+            if found := tensor_route(values):
+                return found[0]
         return self._convert_and_call(args, kwargs)
 
     def options(
@@ -123,7 +135,9 @@ class Kernel(Definition):
                 if (outcome := route(values)) is not None:
                     return executable.finish(outcome)
         call = self.bind_named(given)
-        if not call.framework and self.settings.target == "cpu":
+        if call.framework is TORCH:
+            self._learn_tensor_route(given, keywords, call)
+        elif not call.framework and self.settings.target == "cpu":
             self._learn_route(given, keywords, call)
         return call.run()
 
@@ -134,3 +148,9 @@ class Kernel(Definition):
             route = executable.route(found.steps, found.defaults, self.settings.thread_count())
             self._routes[keywords] = ((route, executable), *earlier)
             self._conversions[conversion_key(given)] = found.dtypes
+
+    def _learn_tensor_route(self, given: Mapping[str, object], keywords: tuple[str, ...], call: Call) -> None:
+        from einc.frameworks.torch_routes import route
+
+        if found := route(given, call):
+            self._tensor_routes[keywords] = (found, *self._tensor_routes.get(keywords, ())[: _MAX_ROUTES - 1])

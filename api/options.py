@@ -23,9 +23,9 @@ class Mapped:
 
 @dataclass(frozen=True)
 class Differentiated:
-    """`einc.grad` or `einc.value_and_grad`."""
+    """`einc.grad` or `einc.value_and_grad`. None stands for all the arguments that hold floats."""
 
-    wrt: tuple[str, ...]
+    wrt: tuple[str, ...] | None
     with_value: bool
 
 

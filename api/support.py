@@ -16,20 +16,28 @@ def support(*folders: Path) -> Support:
 
 def support_entries(*folders: Path) -> dict[str, Entry]:
     """The pool's entry and the caller's, by key. The folders are searched before the user's cache."""
+    return {key_for("support", part): _entry(part, folders) for part in ("pool", "caller")}
+
+
+def xla_handler() -> bytes:
+    return _entry("xla", ()).object_code
+
+
+def _entry(part: str, folders: tuple[Path, ...]) -> Entry:
     with TOOLCHAIN:
-        keys = {part: key_for("support", part) for part in ("pool", "caller")}
-        for part, key in keys.items():
-            if key not in _entries:
-                found = (read_entry(folder, key) for folder in (*folders, cache_folder()))
-                _entries[key] = next(filter(None, found), None) or _compile(part, key)
-        return {key: _entries[key] for key in keys.values()}
+        key = key_for("support", part)
+        if key not in _entries:
+            found = (read_entry(folder, key) for folder in (*folders, cache_folder()))
+            _entries[key] = next(filter(None, found), None) or _compile(part, key)
+        return _entries[key]
 
 
 def _compile(part: str, key: str) -> Entry:
     from einc.compiler.cpu.caller import caller_object
     from einc.compiler.cpu.pool import pool_object
     from einc.compiler.cpu.processor import host
+    from einc.compiler.cpu.xla_handler import handler_object
 
-    entry = Entry((pool_object if part == "pool" else caller_object)(host()))
+    entry = Entry({"pool": pool_object, "caller": caller_object, "xla": handler_object}[part](host()))
     remember(key, entry)
     return entry

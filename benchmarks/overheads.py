@@ -47,8 +47,8 @@ def _probe(folder: str, *arguments: str) -> float:
 
 def _memory(probe: str, folder: str) -> float:
     # The first run fills the cache: a kernel could hide in the memory that a compiler has just freed.
-    _probe(folder, probe)
-    return _probe(folder, probe)
+    _probe(folder, *probe.split())
+    return _probe(folder, *probe.split())
 
 
 def _first_call(folder: str) -> float:
@@ -75,6 +75,15 @@ _OVERHEADS = (
         "memory: last of 1,000,000 steps, 1,000 series", 10, "MB", partial(_memory, "last_step_memory")
     ),
     _Overhead("memory: dtw of 20,000 x 20,000", 10, "MB", partial(_memory, "dtw_memory")),
+    *(
+        _Overhead(
+            f"memory: gradients of selective_scan, {name}",
+            60,
+            "MB",
+            partial(_memory, f"gradient_memory {name}"),
+        )
+        for name in ("PyTorch", "JAX")
+    ),
     _Overhead("first call of a built package", 150, "ms", _first_call),
     _Overhead("call on tiny arrays", 5, "µs", lambda folder: _probe(folder, "tiny_call")),
     *(_Overhead(f"cold compile: {name}", 3, "s", partial(_cold_compile, name)) for name in WORKLOADS),

@@ -3,6 +3,7 @@
 einc is imported inside each, since its import is part of what some of them measure.
 """
 
+import ctypes
 import re
 import sys
 import time
@@ -14,6 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.references import Array
+from benchmarks.rows import ROWS
 from benchmarks.workloads import PROGRAMS, WORKLOADS, agrees
 
 _STEPS, _SERIES, _LENGTH = 1_000_000, 1000, 20_000
@@ -61,6 +63,24 @@ def dtw_memory() -> float:
     return added
 
 
+def gradient_memory(framework: str) -> float:
+    """Of `selective_scan`, beyond its arguments, its result and the gradients of both."""
+    import einc
+    from benchmarks.peers import jax_scans, torch_layers
+
+    workload, sizes = WORKLOADS["selective_scan"], next(r.sizes for r in ROWS if r.name == "selective_scan")
+    kernel, arguments = einc.load(workload.path).selective_scan, workload.inputs(*sizes)
+    entry = {"PyTorch": torch_layers.with_gradients, "JAX": jax_scans.with_gradients}[framework]
+    run = entry(kernel, *arguments)
+    # XLA compiles for each size, and its compiler's memory is not the kernel's.
+    (run if framework == "JAX" else entry(kernel, *workload.inputs(*workload.small)))()
+    ctypes.CDLL(None).malloc_trim(0)
+    gradients, added = _added_memory(run)
+    answers = jax_scans.GRADIENTS["selective_scan"](*arguments)()
+    _require(all(map(agrees, gradients, map(np.asarray, answers))), "the answer is wrong")
+    return float(added - sum(array.nbytes for array in arguments) - 2 * arguments[0].nbytes)
+
+
 def first_call(folder: str, name: str) -> float:
     """Seconds from the import of a built package to its first answer."""
     workload = WORKLOADS[name]
@@ -101,6 +121,7 @@ def cold_compile(name: str) -> float:
 _PROBES: tuple[Callable[..., float], ...] = (
     last_step_memory,
     dtw_memory,
+    gradient_memory,
     first_call,
     tiny_call,
     cold_compile,

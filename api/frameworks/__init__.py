@@ -4,8 +4,10 @@ None is imported here: an argument can only be theirs if the caller has imported
 """
 
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
+from operator import methodcaller
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
 import numpy as np
@@ -31,10 +33,13 @@ class Bridge(Protocol):
 
 @dataclass(frozen=True)
 class Framework:
+    """`copy` gives an array that does not change when its argument does."""
+
     arrays: str
     module: str
-    array_class: str
+    array_classes: tuple[str, ...]
     bridge_module: str
+    copy: Callable[[Any], Any] = lambda array: array
 
     @property
     def bridge(self) -> Bridge:
@@ -44,16 +49,22 @@ class Framework:
         return cells(self.bridge.describe(value, place), place)
 
 
-TORCH = Framework("PyTorch tensors", "torch", "Tensor", "einc.frameworks.tensors")
-JAX = Framework("JAX arrays", "jax", "Array", "einc.frameworks.jax_arrays")
+TORCH = Framework(
+    "PyTorch tensors",
+    "torch",
+    ("Tensor", "SymInt", "SymFloat"),
+    "einc.frameworks.tensors",
+    methodcaller("clone"),
+)
+JAX = Framework("JAX arrays", "jax", ("Array",), "einc.frameworks.jax_arrays")
 _FRAMEWORKS = (TORCH, JAX)
 
 
 def framework_of(value: object) -> Framework | None:
     for framework in _FRAMEWORKS:
         # Another thread may be half-way through importing the library.
-        array_class = getattr(sys.modules.get(framework.module), framework.array_class, ())
-        if isinstance(value, array_class):
+        module = sys.modules.get(framework.module)
+        if module and any(isinstance(value, getattr(module, name, ())) for name in framework.array_classes):
             return framework
     return None
 

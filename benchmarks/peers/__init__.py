@@ -1,7 +1,8 @@
 """What a skilled user would run instead of einc.
 
 Each module has `ENTRIES`, by workload. An entry takes the kernel's arguments, does what need not be done
-again for another input (weights packed, arrays converted), and returns the call to time.
+again for another input (weights packed, arrays converted), and returns the call to time. `GRADIENTS` are the
+same for a forward and a backward pass.
 """
 
 from collections.abc import Callable
@@ -24,4 +25,9 @@ _MODULES = {
 
 def entry(peer: str, workload: str) -> Entry:
     entries: dict[str, Entry] = import_module(f"{__name__}.{_MODULES[peer]}").ENTRIES
+    return entries[workload]
+
+
+def gradient_entry(peer: str, workload: str) -> Entry:
+    entries: dict[str, Entry] = import_module(f"{__name__}.{_MODULES[peer]}").GRADIENTS
     return entries[workload]

@@ -87,12 +87,23 @@ def _jitted(function: Callable[..., Array], *arguments: references.Array) -> Run
     return lambda: compiled(*placed).block_until_ready()
 
 
-ENTRIES: dict[str, Entry] = {
-    "linear_scan": partial(_jitted, _linear_scan),
-    "linear_scan_rows": partial(_jitted, _linear_scan_rows),
-    "kalman": partial(_jitted, _kalman),
-    "lstm": partial(_jitted, partial(_lstm, False)),
-    "norm_lstm": partial(_jitted, partial(_lstm, True)),
-    "selective_scan": partial(_jitted, _selective_scan),
-    "gated_delta": partial(_jitted, _gated_delta),
+def with_gradients(function: Callable[..., Array], *arguments: references.Array) -> Run:
+    """The gradients of the sum of the squared results, for every argument."""
+    gradient = jax.grad(lambda arrays: jnp.sum(function(*arrays) ** 2))
+    compiled, placed = jax.jit(gradient), jax.device_put(arguments)
+    return lambda: jax.block_until_ready(compiled(placed))  # type: ignore[no-untyped-call]
+
+
+_FUNCTIONS: dict[str, Callable[..., Array]] = {
+    "linear_scan": _linear_scan,
+    "linear_scan_rows": _linear_scan_rows,
+    "kalman": _kalman,
+    "lstm": partial(_lstm, False),
+    "norm_lstm": partial(_lstm, True),
+    "selective_scan": _selective_scan,
+    "gated_delta": _gated_delta,
+}
+ENTRIES: dict[str, Entry] = {name: partial(_jitted, function) for name, function in _FUNCTIONS.items()}
+GRADIENTS: dict[str, Entry] = {
+    name: partial(with_gradients, function) for name, function in _FUNCTIONS.items()
 }

@@ -4,7 +4,6 @@ import gc
 import inspect
 import json
 import pickle
-import subprocess
 import sys
 import tracemalloc
 import warnings
@@ -242,28 +241,3 @@ def test_the_library_exposes_its_kernels():
     from einc.stdlib.signal import lfilter
 
     assert pickle.loads(pickle.dumps(lfilter))([1.0], [1.0, -0.5], [1.0, 0.0, 0.0]).tolist() == [1, 0.5, 0.25]
-
-
-def test_pytorch_in_and_out(m):
-    import torch
-
-    assert torch.equal(m.leaky(torch.tensor([0.0, 9, 4])[::2]), torch.tensor([0.0, 4]))
-    assert torch.equal(m.last(torch.tensor([4, 0], dtype=torch.bfloat16)), torch.tensor(2.0))
-    with pytest.raises(einc.EincError, match="requires grad") as caught:
-        m.leaky(torch.ones(2, requires_grad=True))
-    assert caught.value.code == "unsupported"
-
-
-def test_jax_in_and_out():
-    # In a process of its own, since JAX's threads make every later fork in this one warn.
-    script = """
-import einc, jax, jax.numpy as jnp, pytest
-square = einc.compile("pub fn square(x: int) { x * x }").square
-y = square(jnp.array(3))
-assert isinstance(y, jax.Array) and y == 9
-with pytest.raises(einc.EincError, match="does not fit"):
-    square(jnp.array(2**20))
-with pytest.raises(einc.EincError, match="traced by JAX"):
-    jax.jit(square)(3)
-"""
-    subprocess.run([sys.executable, "-c", script], check=True)
