@@ -1,0 +1,1 @@
+"""Kernels that take their sequences a chunk at a time."""
