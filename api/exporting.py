@@ -1,0 +1,160 @@
+"""`einc export`: settles a kernel's signature without all its arguments, and writes the model's file."""
+
+import os
+import re
+import tempfile
+import warnings
+from collections.abc import Iterator, Mapping
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+
+from einc.calls import Call, Definition
+from einc.compiler.export import Format, export
+from einc.compiler.pipeline import equations
+from einc.runtime.binding import spellings
+from einc.runtime.dtypes import NUMPY_TYPES
+from einc.runtime.errors import Diagnostic, EincWarning, error, file_error
+from einc.runtime.locking import TOOLCHAIN
+from einc.runtime.signature import ArrayKind, Declaration, Kind, Parameter, TupleKind
+
+_ANY_AXES = re.compile(r"\.\.\s*(\w+)")
+
+
+def exported(
+    kernel: Definition, to: Format, arguments: Mapping[str, object], weights: Mapping[str, np.ndarray]
+) -> bytes:
+    """The model's file. Among `arguments`, an array only shows its type and rank; a number is a default."""
+    if to == "onnx" and not find_spec("onnx"):
+        hint = "install it with `pip install 'einc[onnx]'`"
+        raise error(Diagnostic("unsupported", "`--to onnx` needs the package `onnx`", help=hint))
+    declaration = kernel.declaration
+    given = _by_parameter(
+        declaration,
+        {name: _narrowed(value) if isinstance(value, list) else value for name, value in arguments.items()},
+    )
+    stored = _by_parameter(declaration, weights)
+    for name in given.keys() & stored.keys():
+        raise error(Diagnostic("type-mismatch", f"`{name}` is given both as an argument and as a weight"))
+    given |= stored
+    if to == "keras":
+        wide = {each.name for each in declaration.parameters if each.dtype == "f64"}
+        given = {name: value if name in wide else _narrowed(value) for name, value in given.items()}
+    absent = _stand_ins(kernel, given)
+    call = kernel.bind_named(given | absent)
+    values = {label: array for label, array in _labelled(call) if label.partition(".")[0] not in absent}
+    parameters = {
+        label: array
+        for label, array in values.items()
+        if label.partition(".")[0] in stored and (array.ndim or array.dtype.kind == "f")
+    }
+    # The shortest text of an f32 is what the user wrote.
+    defaults = {
+        label: float(str(array)) if array.dtype.kind == "f" else array.item()
+        for label, array in values.items()
+        if not array.ndim and label not in parameters
+    }
+    with TOOLCHAIN:
+        program = equations(kernel.unit.module, call.code.signature)
+        for warning in program.warnings:
+            warnings.warn(EincWarning(warning), stacklevel=2)
+        return export(program, to, declaration.doc, parameters, defaults)
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """An earlier file stays until the new one is complete."""
+    target = path.resolve()
+    try:
+        with tempfile.TemporaryDirectory(prefix=".einc-", dir=target.parent) as scratch:
+            Path(scratch, "new").write_bytes(content)
+            os.replace(Path(scratch, "new"), target)
+    except OSError as cause:
+        raise file_error("write", path, cause) from None
+
+
+def _labelled(call: Call) -> Iterator[tuple[str, np.ndarray]]:
+    """A field of a tuple and an item of a list both go by number: `A.0`."""
+    for argument in call.inputs:
+        yield re.sub(r"\[(\d+)\]", r".\1", argument.place.name), argument.on_host()
+
+
+def _by_parameter(declaration: Declaration, values: Mapping[str, object]) -> dict[str, object]:
+    """The values by the source's names, with `A.0` and `A.1` as the tuple `A`."""
+    known = spellings(parameter.name for parameter in declaration.parameters)
+    found = {}
+    for name in dict.fromkeys(key.partition(".")[0] for key in values):
+        if name not in known:
+            takes = ", ".join(f"`{parameter.name}`" for parameter in declaration.parameters) or "no arguments"
+            message = f"`{declaration.name}` has no parameter `{name}`"
+            raise error(Diagnostic("type-mismatch", message, declaration.span, help=f"it takes {takes}"))
+        found[known[name]] = _assembled(name, values)
+    return found
+
+
+def _assembled(label: str, values: Mapping[str, object]) -> object:
+    fields = {
+        key.removeprefix(f"{label}.").partition(".")[0] for key in values if key.startswith(f"{label}.")
+    }
+    if label in values and not fields:
+        return values[label]
+    if label in values or fields != set(map(str, range(len(fields)))):
+        message = f"give `{label}` whole, or as all its fields: `{label}.0`, `{label}.1` and so on"
+        raise error(Diagnostic("type-mismatch", message))
+    return tuple(_assembled(f"{label}.{number}", values) for number in range(len(fields)))
+
+
+def _narrowed(value: object) -> object:
+    """The value with its arrays of floats as f32."""
+    match value:
+        case tuple():
+            return tuple(map(_narrowed, value))
+        case np.ndarray() if value.dtype.kind == "f":
+            return value.astype(np.float32)
+        case list():
+            return [np.float32(item) if isinstance(item, float) else _narrowed(item) for item in value]
+    return value
+
+
+def _stand_ins(kernel: Definition, given: Mapping[str, object]) -> dict[str, object]:
+    """Empty arrays for the arguments that are needed and not given."""
+    parameters = {parameter.name: parameter for parameter in kernel.declaration.parameters}
+    shown = [each for name, value in given.items() for each in _arrays(parameters[name], value)]
+    is_wide = any(
+        array.dtype == np.float64 and array.ndim and p.dtype in ("float", None) for p, array in shown
+    )
+    groups = {group: array.ndim - p.rank for p, array in shown for group in _ANY_AXES.findall(p.type_text)}
+    guessed = kernel.unit.default_signature(kernel.declaration.name, "f64" if is_wide else "f32").arguments
+    # A guess has an optional argument only where the kernel needs one of several.
+    has_option = any(parameters[name].default == "none" for name in given)
+
+    def stand_in(parameter: Parameter, kind: Kind) -> object:
+        if isinstance(kind, TupleKind):
+            return tuple(map(stand_in, parameter.fields or [parameter] * len(kind.fields), kind.fields))
+        if not isinstance(kind, ArrayKind):
+            message = f"`{parameter.name}` must be known when the model is exported"
+            raise error(
+                Diagnostic("type-mismatch", message, parameter.span, help=f"add `{parameter.name}=VALUE`")
+            )
+        usual = next(iter(groups.values()), 1)
+        extra = [groups.get(group, usual) for group in _ANY_AXES.findall(parameter.type_text)]
+        return np.zeros((0,) * (parameter.rank + sum(extra) if extra else kind.rank), NUMPY_TYPES[kind.dtype])
+
+    return {
+        name: stand_in(parameters[name], kind)
+        for name, kind in guessed
+        if name not in given and not (has_option and parameters[name].default)
+    }
+
+
+def _arrays(parameter: Parameter, value: object) -> Iterator[tuple[Parameter, np.ndarray]]:
+    if isinstance(value, tuple):
+        for field, item in zip(parameter.fields or [parameter] * len(value), value, strict=False):
+            yield from _arrays(field, item)
+    elif isinstance(value, np.ndarray):
+        yield parameter, value
+    elif isinstance(value, list | int | float):
+        rank = 0
+        while isinstance(value, list):
+            rank, value = rank + 1, next(iter(value), None)
+        yield parameter, np.zeros((0,) * rank, np.float32)

@@ -1,0 +1,76 @@
+"""Models that run without einc: equations to a tensor program, and a writer of that for each target."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from importlib import import_module
+from typing import Any, Literal, TypeAlias
+
+import networkx as nx
+import numpy as np
+from numpy.typing import NDArray
+
+from einc.compiler.export.model import Argument, Model, Port, Target
+from einc.compiler.export.translation import translate
+from einc.compiler.frontend.limits import deep_stack
+from einc.compiler.ir.equations import Program
+from einc.compiler.ir.evaluator import Evaluator
+from einc.compiler.ir.expressions import Affine, Dim
+from einc.compiler.ir.printer import show
+from einc.compiler.ir.traversal import sizes_in, walk
+from einc.compiler.transform.editing import uses
+from einc.runtime.structures import leaves, mapped
+
+Format: TypeAlias = Literal["onnx", "torch", "keras"]
+
+_WRITERS: dict[Format, str] = {"onnx": "onnx_model", "torch": "torch_module", "keras": "keras_layer"}
+
+
+def export(
+    program: Program,
+    to: Format,
+    doc: str = "",
+    weights: Mapping[str, NDArray[Any]] = {},
+    defaults: Mapping[str, float | int | bool] = {},
+) -> bytes:
+    """The content of the model's file. `weights` and `defaults` go by the labels of inputs, such as `A.0`."""
+    # Only the ONNX writer needs a library, so each is imported when it is asked for.
+    writer = import_module(f"{__name__}.{_WRITERS[to]}")
+    target: Target = writer.TARGET
+    write: Callable[[Model], bytes] = writer.write
+    stored = {
+        given.name: weights[given.origin.name] for given in program.inputs if given.origin.name in weights
+    }
+    numbers = list(dict.fromkeys(leaves(program.result)))
+    result = mapped(numbers.index, program.result)
+    program = replace(program, outputs=tuple(program.outputs[n] for n in numbers), result=result, prints=())
+    with deep_stack():
+        _check_weights(program, stored)
+        graph, inputs, outputs = translate(program, target, stored)
+        arguments = (
+            Argument(value, _shape(given.shape), label, stored.get(given.name), defaults.get(label))
+            for given, value in zip(program.inputs, inputs, strict=True)
+            for label in [given.origin.name]
+        )
+        ports = (
+            Port(v, _shape(program.arrays[name].shape))
+            for name, v in zip(program.outputs, outputs, strict=True)
+        )
+        return write(Model(program.name, doc, graph, tuple(arguments), tuple(ports), result))
+
+
+def _shape(lengths: tuple[Affine, ...]) -> tuple[int | str, ...]:
+    return tuple(show(length) if length.terms else length.constant for length in lengths)
+
+
+def _check_weights(program: Program, weights: Mapping[str, NDArray[Any]]) -> None:
+    """The model makes no checks, so those that need only the weights are made now."""
+    graph = uses(program)
+    stand_ins = [weights.get(given.name, np.zeros((0,) * len(given.shape))) for given in program.inputs]
+    evaluator = Evaluator(program, stand_ins, analysed=True)
+    inputs = {given.name for given in program.inputs}
+    for check in program.checks:
+        sizes = set(sizes_in(check)).union(*(nx.ancestors(graph, size) for size in sizes_in(check)))
+        bodies = (e.body for size in sizes - inputs for e in program.families[size].equations)
+        measured = {node.input for node in walk(check, *bodies) if isinstance(node, Dim)}
+        if (measured | (sizes & inputs)) <= weights.keys():
+            evaluator.value(check)
