@@ -13,7 +13,7 @@ from einc.compiler.analysis.stopping import expand_until
 from einc.compiler.analysis.survey import Survey
 from einc.compiler.ir.equations import Program
 
-__all__ = ["analyse"]
+__all__ = ["analyse", "analyse_again"]
 
 
 def analyse(program: Program) -> Program:
@@ -32,6 +32,11 @@ def analyse(program: Program) -> Program:
         # A condition may read the future too.
         survey, _ = check_causality(expand_until(survey, coverage))
     return check_bounds(survey)
+
+
+def analyse_again(program: Program) -> Program:
+    """An analysed program, changed so that its proofs no longer hold, with the checks that it now needs."""
+    return check_bounds(check_causality(Survey(program))[0])
 
 
 def _separated(program: Program) -> tuple[Program, Coverage]:

@@ -2,18 +2,21 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 from einc.compiler.analysis.wording import escape, title
 from einc.compiler.ir import build
 from einc.compiler.ir.equations import Family, Input, Program
-from einc.compiler.ir.expressions import TRUE, Check, Dim
+from einc.compiler.ir.expressions import TRUE, Check, Dim, Expr, Read
 from einc.compiler.ir.operators import is_float
 from einc.compiler.ir.traversal import fresh_name, walk
 from einc.compiler.transform.derivative.reverse import Seed, adjoints
+from einc.compiler.transform.derivative.tangent import Direction, tangents
 from einc.compiler.transform.prune import prune
+from einc.compiler.transform.vmap import batched
 from einc.runtime.errors import Diagnostic, error
 from einc.runtime.signature import Signature, Structure
-from einc.runtime.transforms import Backward, Forward, Gradient, Pullback, Transform
+from einc.runtime.transforms import Backward, Batched, Forward, Gradient, Pullback, Tangent, Transform
 
 
 def transformed(program: Program, signature: Signature) -> Program:
@@ -33,7 +36,10 @@ def _applied(program: Program, transform: Transform) -> Program:
             return replace(program, result=(program.result, ()))
         case Backward(forward, seeded):
             return replace(_pullback(program, forward.wrt, seeded), warnings=())
-    raise NotImplementedError(transform)
+        case Tangent(wrt):
+            return _tangent(program, wrt)
+        case Batched(axes):
+            return batched(program, axes)
 
 
 def _gradient(program: Program, request: Gradient) -> Program:
@@ -59,6 +65,26 @@ def _pullback(program: Program, wrt: Sequence[int], seeded: Sequence[int]) -> Pr
     found = adjoints(program, names, seeds)
     outputs = tuple(found.gradients[name] for name in names)
     return replace(found.program, outputs=outputs, result=tuple(range(len(outputs))), prints=())
+
+
+def _tangent(program: Program, wrt: Sequence[int]) -> Program:
+    directions: dict[str, Direction] = {}
+    for name in _float_inputs(program, wrt):
+        program = _with_input_like(program, name, "direction")
+        directions[name] = partial(_cell_of, program.inputs[-1])
+    returned = {number: program.outputs[number] for number in _numbers(program.result)}
+    floats = {number: name for number, name in returned.items() if is_float(program.arrays[name].dtype)}
+    found = tangents(program, directions, list(floats.values()))
+    numbers = {number: place for place, number in enumerate(floats, len(program.outputs))}
+    return replace(
+        found.program,
+        outputs=(*program.outputs, *(found.of[name] for name in floats.values())),
+        result=(program.result, _renumbered(program.result, numbers.get)),
+    )
+
+
+def _cell_of(given: Input, subscripts: Sequence[Expr], _: object) -> Expr:
+    return Read(given.name, tuple(subscripts), given.dtype)
 
 
 def _float_inputs(program: Program, numbers: Sequence[int]) -> list[str]:

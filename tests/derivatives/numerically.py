@@ -11,7 +11,7 @@ from einc.compiler.ir.operators import is_float
 from einc.compiler.ir.verifier import verify
 from einc.compiler.transform.requested import transformed
 from einc.runtime.signature import Signature
-from einc.runtime.transforms import Pullback
+from einc.runtime.transforms import Batched, Pullback, Tangent
 from tests.frontend.programs import prepare
 
 STEP = 1e-6
@@ -72,3 +72,29 @@ def assert_gradients_match_differences(program, inputs, tolerance=1e-6):
         np.testing.assert_allclose(
             np.sum(gradient * direction), expected, tolerance, tolerance, False, program.inputs[number].name
         )
+
+
+def assert_tangents_match_differences(program, inputs, tolerance=1e-6):
+    generator = np.random.default_rng(2)
+    changes = {n: generator.standard_normal(np.shape(inputs[n])) for n in float_inputs(program)}
+    flat = replace(program, result=tuple(range(len(program.outputs))))
+    values = outputs(applying(flat, Tangent(tuple(changes))), [*inputs, *changes.values()])
+    for got, expected in zip(
+        values[len(program.outputs) :], difference(program, inputs, changes), strict=True
+    ):
+        assert np.shape(got) == np.shape(expected)
+        np.testing.assert_allclose(got, expected, tolerance, tolerance)
+
+
+def stacked(runs, axes):
+    """The inputs of a batch of runs, which share those whose axis is None."""
+    return [
+        each[0] if axis is None else np.stack(each, axis)
+        for each, axis in zip(zip(*runs, strict=True), axes, strict=True)
+    ]
+
+
+def assert_batch_matches_loop(program, runs, axes):
+    got = outputs(applying(program, Batched(tuple(axes))), stacked(runs, axes))
+    for whole, *each in zip(got, *(outputs(program, run) for run in runs), strict=True):
+        np.testing.assert_array_equal(whole, np.stack(each), strict=True)

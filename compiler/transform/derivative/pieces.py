@@ -63,7 +63,7 @@ def _restricted(domain: Domain, terms: Sequence[Term], facts: Facts) -> _Piece:
 
 def _cut(pieces: Sequence[_Piece], names: frozenset[str], facts: Facts) -> list[_Piece] | None:
     """The pieces cut wherever a term ends along these indices, unless that makes too many."""
-    done, pending = [], list(pieces)
+    done, pending = list[_Piece](), list(pieces)
     while pending:
         if len(done) + len(pending) > _MOST_PIECES:
             return None

@@ -18,8 +18,8 @@ from einc.compiler.analysis.facts import Facts
 from einc.compiler.analysis.regions import Domain, extent
 from einc.compiler.ir import build
 from einc.compiler.ir.equations import Equation, Family, Input, Program
-from einc.compiler.ir.expressions import Affine, Expr, Reduce, Variable, index
-from einc.compiler.ir.traversal import free_indices, fresh_name, reads, rewrite, substitute, walk
+from einc.compiler.ir.expressions import Affine, index
+from einc.compiler.ir.traversal import free_indices, fresh_name, reads
 from einc.compiler.transform.derivative.activity import Activity
 from einc.compiler.transform.derivative.directions import directed
 from einc.compiler.transform.derivative.inversion import Inversion
@@ -27,7 +27,8 @@ from einc.compiler.transform.derivative.parts import Parts
 from einc.compiler.transform.derivative.pieces import Term, pieces_of
 from einc.compiler.transform.derivative.scopes import Total
 from einc.compiler.transform.derivative.sweep import Arrival, Doubt, Sweep
-from einc.compiler.transform.editing import box, cell, recurrences, with_bodies
+from einc.compiler.transform.editing import box, cell, recurrences
+from einc.compiler.transform.naming import unshadowed
 from einc.runtime.errors import Diagnostic, error
 
 
@@ -66,7 +67,7 @@ def adjoints(
     activity = Activity(program, wrt, (seed.array for seed in seeds), through)
     # A sum that is stored inside a step may lack the axis that orders the step.
     for stores_in_steps in (True, False):
-        found = _Reversal(program, facts, activity, wrt, stores_in_steps).run(seeds, through)
+        found = _Reversal(program, facts, activity, wrt, stores_in_steps).run(seeds)
         if ordered := directed(found.program, found.added, facts):
             return replace(found, program=ordered)
     message = f"no order was found for the backward pass of `{program.name}`"
@@ -89,7 +90,7 @@ class _Reversal:
                 self._names[name] = fresh_name(f"d.{name}", self._is_taken)
         self._indices = {name: _indices(program.arrays[name], program) for name in self._names}
 
-    def run(self, seeds: Sequence[Seed], through: Collection[str] | None) -> Adjoints:
+    def run(self, seeds: Sequence[Seed]) -> Adjoints:
         self._shares[None] = [self._seeded(seed) for seed in seeds if seed.array in self._names]
         graph = nx.condensation(self._activity.graph)
         place = {name: number for number, name in enumerate(self._program.arrays)}
@@ -97,12 +98,12 @@ class _Reversal:
             names = sorted(
                 graph.nodes[node]["members"] & self._program.families.keys(), key=place.__getitem__
             )
-            families = [self._program.families[name] for name in names if through is None or name in through]
-            self._sweep_all([e for f in families for e in f.equations if self._activity.varies(e.body)])
+            equations = (equation for name in names for equation in self._program.families[name].equations)
+            self._sweep_all(list(filter(self._activity.passes_through, equations)))
         added = {name: family for parts in self._parts.values() for name, family in parts.items()}
         added |= {self._names[name]: self._adjoint(name) for name in reversed(self._names)}
         gradients = {name: self._names[name] for name in self._wrt}
-        added = {name: _unshadowed(added[name]) for name in _needed(added, gradients.values())}
+        added = {name: unshadowed(added[name]) for name in _needed(added, gradients.values())}
         joint = replace(self._program, families={**self._program.families, **added})
         return Adjoints(joint, gradients, frozenset(added))
 
@@ -227,20 +228,3 @@ def _needed(families: Mapping[str, Family], roots: Collection[str]) -> list[str]
         found |= new
         pending += new
     return [name for name in families if name in found]
-
-
-def _unshadowed(family: Family) -> Family:
-    """No sum has the index of its family, or of a reduction inside it."""
-
-    def rename(node: Expr) -> Expr:
-        if not isinstance(node, Reduce):
-            return node
-        inner = {part.index for part in walk(node.body, node.where) if isinstance(part, Reduce)}
-        taken = free_indices(node).union(inner, family.indices)
-        if node.index not in taken:
-            return node
-        name = fresh_name(node.index, taken.__contains__)
-        new = {Variable(node.index): index(name)}
-        return replace(node, index=name, body=substitute(node.body, new), where=substitute(node.where, new))
-
-    return with_bodies(family, lambda equation: rewrite(equation.body, rename))

@@ -8,10 +8,11 @@ from typing import NamedTuple, TypeAlias
 
 from einc.compiler.ir import build
 from einc.compiler.ir.build import op
-from einc.compiler.ir.expressions import TRUE, Check, Expr, Op, Reduce, Select, Variable, index
+from einc.compiler.ir.expressions import TRUE, Check, Expr, Op, Reduce, Select, index
 from einc.compiler.ir.intervals import Range
 from einc.compiler.ir.operators import is_float
-from einc.compiler.ir.traversal import free_indices, fresh_name, substitute
+from einc.compiler.ir.traversal import free_indices, fresh_name
+from einc.compiler.transform.naming import with_index
 
 # The operators whose derivative can be infinite or NaN at finite operands.
 SINGULAR = frozenset({"div", "pow", "sqrt", "log", "log1p", "log2", "atan2", "lgamma"})
@@ -213,9 +214,7 @@ def _other_factors(node: Reduce) -> Expr:
 
 
 def _under_new_index(node: Reduce) -> Reduce:
-    name = fresh_name(node.index, (free_indices(node) | {node.index}).__contains__)
-    new = {Variable(node.index): index(name)}
-    return replace(node, index=name, body=substitute(node.body, new), where=substitute(node.where, new))
+    return with_index(node, fresh_name(node.index, (free_indices(node) | {node.index}).__contains__))
 
 
 def along(path: tuple[Range | Branch, ...], value: Expr) -> Expr:

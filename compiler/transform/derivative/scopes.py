@@ -134,14 +134,10 @@ class Scope:
         def each(exprs: Iterable[Expr]) -> tuple[Expr, ...]:
             return tuple(substitute(expr, values) for expr in exprs)
 
+        names = (min(free_indices(index(name).substitute(values))) for name in self.names)
         axes = tuple(
-            Axis(
-                *free_indices(index(axis.name).substitute(values)),
-                axis.box,
-                each(axis.starts),
-                each(axis.stops),
-            )
-            for axis in self.axes
+            Axis(name, axis.box, each(axis.starts), each(axis.stops))
+            for name, axis in zip(names, self.axes, strict=True)
         )
         scope = Scope(axes, ()).within(member.substitute(values) for member in self.domain)
         for guard in each(self.guards):
