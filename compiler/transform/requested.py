@@ -10,6 +10,7 @@ from einc.compiler.ir.equations import Family, Input, Program
 from einc.compiler.ir.expressions import TRUE, Check, Dim, Expr, Read
 from einc.compiler.ir.operators import is_float
 from einc.compiler.ir.traversal import fresh_name, walk
+from einc.compiler.transform.derivative.keeping import backward_part, forward_part, kept_families
 from einc.compiler.transform.derivative.reverse import Seed, adjoints
 from einc.compiler.transform.derivative.tangent import Direction, tangents
 from einc.compiler.transform.prune import prune
@@ -28,18 +29,28 @@ def transformed(program: Program, signature: Signature) -> Program:
 def _applied(program: Program, transform: Transform) -> Program:
     match transform:
         case Gradient():
-            return _gradient(program, transform)
+            return _replaying(_gradient(program, transform), transform.checkpoint)
         case Pullback(wrt, seeded):
-            return _pullback(_checks_kept(program), wrt, seeded)
-        case Forward(wrt):
-            _float_inputs(program, wrt)
-            return replace(program, result=(program.result, ()))
+            return _replaying(_pullback(_checks_kept(program), wrt, seeded), transform.checkpoint)
+        case Forward():
+            return forward_part(program, _kept(program, transform))
         case Backward(forward, seeded):
-            return replace(_pullback(program, forward.wrt, seeded), warnings=())
+            joint = replace(_pullback(program, forward.wrt, seeded), warnings=())
+            return _replaying(backward_part(program, joint, _kept(program, forward)), forward.checkpoint)
         case Tangent(wrt):
             return _tangent(program, wrt)
         case Batched(axes):
             return batched(program, axes)
+
+
+def _kept(program: Program, request: Forward) -> list[str]:
+    """Enough for cotangents of all the outputs, since the forward pass cannot know which will have one."""
+    floats = [number for number, name in enumerate(program.outputs) if is_float(program.arrays[name].dtype)]
+    return kept_families(program, _pullback(program, request.wrt, floats), request.checkpoint)
+
+
+def _replaying(program: Program, checkpoint: bool) -> Program:
+    return replace(program, replays="all" if checkpoint or program.replays == "all" else "large")
 
 
 def _gradient(program: Program, request: Gradient) -> Program:
