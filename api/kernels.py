@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from einc.graphs import Graph
     from einc.plans import Plan
     from einc.profiles import Profile
+    from einc.streams.stream import Stream
 
 # Routes are tried in turn, so a kernel that is called in very many ways keeps only the latest.
 _MAX_ROUTES = 16
@@ -100,6 +101,12 @@ class Kernel(Definition):
         """A kernel that returns `(result, {name: value})`; for `main`, more keys in its dict."""
         observed = tuple(dict.fromkeys([*self.settings.observed, *checked_names(names)]))
         return Kernel(self.unit, self.__name__, replace(self.settings, observed=observed))
+
+    def stream(self, over: str | Mapping[str, int], /, **fixed: object) -> "Stream":
+        """The kernel a chunk at a time, along the size `over`, or an axis of each named argument."""
+        from einc.streams.stream import Stream
+
+        return Stream(self, over, fixed)
 
     def explain(self, /, *args: object, **kwargs: object) -> "Plan":
         """The plan for these arguments. Without any, sizes stay symbolic and `float` is f64."""

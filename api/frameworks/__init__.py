@@ -57,7 +57,8 @@ TORCH = Framework(
     methodcaller("clone"),
 )
 JAX = Framework("JAX arrays", "jax", ("Array",), "einc.frameworks.jax_arrays")
-_FRAMEWORKS = (TORCH, JAX)
+DASK = Framework("Dask arrays", "dask.array", ("Array",), "einc.streams.dask_arrays")
+_FRAMEWORKS = (TORCH, JAX, DASK)
 
 
 def framework_of(value: object) -> Framework | None:
