@@ -159,7 +159,8 @@ class _Segment:
     def _member(self, name: str) -> None:
         family, axis = self.cuts.program.families[name], self.loop.axes[name]
         inside = between([family.indices[axis]], [self.start], [self.stop])
-        if not any(reach.family == name for reaches in self.loop.reaches.values() for reach in reaches):
+        is_read = any(reach.family == name for reaches in self.loop.reaches.values() for reach in reaches)
+        if not is_read and name not in self.cuts.windows:
             self.wholes[name] = name
             own = self._reading(name, self.loop)
             equations = tuple(replace(e, domain=e.domain + inside) for e in own.equations)
