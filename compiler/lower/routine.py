@@ -29,6 +29,7 @@ from einc.compiler.ir.phases import Phase
 from einc.compiler.ir.plan import Compute, Independent, Stages, Step, computes
 from einc.compiler.ir.traversal import reads, sizes_in
 from einc.compiler.lower.context import Context
+from einc.compiler.lower.lasting import copy_numbers, lasting_copies
 from einc.compiler.lower.memory import Memory
 from einc.compiler.lower.repetition import is_the_same_copy, repeated
 from einc.compiler.lower.sharing import workers_and_time
@@ -84,6 +85,7 @@ def lower(program: Program, parts: Sequence[Scheduled], machine: Machine, overri
     claimant = _first_with_outputs(program, parts[0].stages)
     body: list[Statement] = []
     lowered: list[LoweredStage] = []
+    numbers = copy_numbers()
     for part in parts:
         segments = part.phase.segments
         own: list[Statement] = []
@@ -102,7 +104,7 @@ def lower(program: Program, parts: Sequence[Scheduled], machine: Machine, overri
                 context = Context(part.phase.program, part.facts, machine, written, internal)
                 rounds = segments.stop - segments.start if segments else integer(1)
                 lowered.append(_stage(context, step, f"stage{len(lowered)}", overrides, rounds))
-                own += _statements(part.phase, lowered[-1], memory.shared)
+                own += _statements(part.phase, lowered[-1], memory.shared, iter(()) if segments else numbers)
             own += map(Release, memory.last_used_by(step))
         body += repeated(part.phase, own, _choices(lowered)) if segments else own
         body += [ClaimOutputs()] if claimant is None and part is parts[0] else []
@@ -181,20 +183,26 @@ def _stage(context: Context, step: Step, name: str, overrides: Overrides, rounds
     return LoweredStage(step, tuple(kept), decision, *(size(store.array) for store in decision))
 
 
-def _statements(phase: Phase, stage: LoweredStage, shared: Mapping[str, Buffer]) -> Iterator[Statement]:
+def _statements(
+    phase: Phase, stage: LoweredStage, shared: Mapping[str, Buffer], numbers: Iterator[int]
+) -> Iterator[Statement]:
     """What all variants do before and after their nests is put together, to keep the nests few."""
     before: list[Block] = []
     nests: list[Block] = []
     after: list[Block] = []
     for variant in stage.variants:
-        own = [buffer for buffer in variant.buffers.values() if buffer.home != "stack"]
+        lasting = lasting_copies(phase.program, variant.block, variant.buffers, numbers)
+        own = [b for b in variant.buffers.values() if b.home != "stack" and b.name not in lasting]
         lengths = [store for sharing in variant.sharings for store in sharing.tile_lengths(stage.workers)]
         copies = [stage.workers if buffer.home == "worker" else integer(1) for buffer in own]
-        before.append((*lengths, *map(partial(_allocation, phase.program), own, copies)))
+        found = [statement for copy in lasting.values() for statement in copy.finding]
+        before.append((*lengths, *found, *map(partial(_allocation, phase.program), own, copies)))
         once = tuple(statement for statement in variant.block if is_the_same_copy(phase, statement))
-        each = tuple(statement for statement in variant.block if statement not in once)
+        apart = [*once, *(statement for copy in lasting.values() for statement in copy.filling)]
+        each = tuple(statement for statement in variant.block if statement not in apart)
         buffers = {**shared, **variant.buffers}
-        nests.append(_outlined(once, buffers) + _outlined(each, buffers))
+        filling = tuple(If((copy.is_empty,), _outlined(copy.filling, buffers)) for copy in lasting.values())
+        nests.append(filling + _outlined(once, buffers) + _outlined(each, buffers))
         after.append(tuple(map(Release, own)))
     yield from stage.decision
     for blocks in (before, nests, after):

@@ -33,13 +33,16 @@ def preferred_time_axis(
     members = set(component)
     inner = [edge for edge in edges if edge.writer in members and edge.reader in members]
     leaving = [edge for edge in edges if edge.writer in members and edge.reader not in members]
+    first_result = [length for name in program.outputs[:1] for length in program.arrays[name].shape]
 
-    def merit(choice: TimeAxis) -> tuple[bool, bool, bool]:
+    def merit(choice: TimeAxis) -> tuple[bool, bool, bool, bool]:
         family = program.families[component[0].family]
         steps = family.upper[choice.axes[family.name]] - family.lower[choice.axes[family.name]]
         followed = any(free_indices(e.read.subscripts[choice.axes[e.writer.family]]) for e in leaving)
         is_enough = not circles(component, choice.same_step(inner))
-        return bool(steps.terms) or steps.constant > _FEW_STEPS, is_enough, followed
+        # A last state, returned after the steps, follows the other axis of a cascade.
+        is_returned = any(steps.terms == length.terms for length in first_result)
+        return bool(steps.terms) or steps.constant > _FEW_STEPS, is_enough, followed, is_returned
 
     best = max(time_axes(component, inner, free), key=merit, default=None)
     if best is None:
