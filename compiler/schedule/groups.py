@@ -5,7 +5,7 @@ write, and neighbours with the same independent axes are then fused along those.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import networkx as nx
@@ -22,6 +22,7 @@ from einc.compiler.transform.timelines import preferred_time_axis
 
 # One axis of each family, by name.
 Axis = Mapping[str, int]
+MayFuse = Callable[["Grouping", Sequence[Equation]], bool]
 
 # Beyond this many equations in a loop, compile time grows faster than fusing them saves.
 _LARGEST_FUSION = 96
@@ -52,7 +53,9 @@ class Grouping:
         edges: Sequence[Dependence],
         free: Mapping[str, Sequence[int]],
         waits: Iterable[tuple[Equation, Equation]] = (),
+        may_fuse: MayFuse | None = None,
     ) -> None:
+        self._may_fuse = may_fuse
         self.program, self.facts, self.free = program, facts, free
         self.place = {equation: number for number, equation in enumerate(equations)}
         self.touching: dict[Equation, list[Dependence]] = defaultdict(list)
@@ -123,7 +126,7 @@ class Grouping:
             self.graph.add_edge(first, second, fusable=fusable and before["fusable"])
 
     def _may_merge(self, a: Group, b: Group) -> bool:
-        """Whether nothing has to run between the two."""
+        """Whether nothing has to run between the two, and the target wants them together."""
         for first, second in ((a, b), (b, a)):
             if self.graph.has_edge(first, second) and not self.graph.edges[first, second]["fusable"]:
                 return False
@@ -135,7 +138,7 @@ class Grouping:
                     return False
                 seen |= later
                 pending += later
-        return True
+        return self._may_fuse is None or self._may_fuse(self, self._together(a, b))
 
     def _merge(self, kept: Group, gone: Group) -> None:
         kept.equations = self._together(kept, gone)

@@ -10,15 +10,16 @@ from einc.compiler.ir.equations import Equation, Program
 from einc.compiler.ir.expressions import Check, Reduce, Variable, index
 from einc.compiler.ir.plan import Compute, Independent, Stages, Step, Time
 from einc.compiler.ir.traversal import fresh_name, sizes_in, substitute, walk
-from einc.compiler.schedule.groups import Axis, Group, Grouping
+from einc.compiler.schedule.groups import Axis, Group, Grouping, MayFuse
 from einc.compiler.transform.editing import sizes_used, uses
 
 # The loop index that each bound axis of each family has.
 _Bound = Mapping[tuple[str, int], str]
 
 
-def schedule(program: Program, facts: Facts) -> Stages:
-    return _Scheduler(program, facts).stages()
+def schedule(program: Program, facts: Facts, may_fuse: MayFuse | None = None) -> Stages:
+    """`may_fuse` can keep equations out of each other's stage."""
+    return _Scheduler(program, facts, may_fuse).stages()
 
 
 def time_loops(program: Program, facts: Facts) -> list[tuple[Axis, bool]]:
@@ -28,8 +29,8 @@ def time_loops(program: Program, facts: Facts) -> list[tuple[Axis, bool]]:
 
 
 class _Scheduler:
-    def __init__(self, program: Program, facts: Facts) -> None:
-        self.program, self.facts = program, facts
+    def __init__(self, program: Program, facts: Facts, may_fuse: MayFuse | None = None) -> None:
+        self.program, self.facts, self.may_fuse = program, facts, may_fuse
 
     def outermost(self) -> Grouping:
         edges = dependences(self.program, self.facts)
@@ -88,7 +89,7 @@ class _Scheduler:
             ]
             for family in families
         }
-        return Grouping(self.program, self.facts, equations, edges, free, waits)
+        return Grouping(self.program, self.facts, equations, edges, free, waits, None if bound else self.may_fuse)
 
     def _step(self, grouping: Grouping, group: Group, bound: _Bound) -> Step:
         equations = group.equations

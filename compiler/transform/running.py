@@ -3,7 +3,9 @@
 s = sum[t](h[t])      ->      a[-1] = 0; a[t] = a[t - 1] + h[t]; s = a[T - 1]
 """
 
+from collections.abc import Callable
 from dataclasses import replace
+from typing import TypeAlias
 
 from einc.compiler.ir import build
 from einc.compiler.ir.equations import Program
@@ -16,8 +18,11 @@ from einc.compiler.transform.extraction import Extractor, Scope, Site
 from einc.compiler.transform.timelines import Timelines
 from einc.runtime.signature import DType
 
+# Says of a reduction whether the target would rather have all its terms first.
+Waits: TypeAlias = Callable[[Program, Reduce], bool]
 
-def running_reductions(program: Program, exact: bool) -> Program:
+
+def running_reductions(program: Program, exact: bool, waits: Waits | None = None) -> Program:
     """Unless `exact`, sums are swapped, and those of outer products or scattered are left for blocks."""
     extractor = Extractor(program)
     timelines = Timelines(program, extractor.facts)
@@ -38,6 +43,8 @@ def running_reductions(program: Program, exact: bool) -> Program:
             return None
         if free_indices(start) or free_indices(stop):
             return None
+        if not exact and waits and waits(program, node):
+            return node
         if not exact and {r.array for r in operands(node, node.index)} <= in_blocks:
             return node
         if is_outer_product(node, scope.ranges) or program.families[scope.equation.family].scattered:
