@@ -6,7 +6,7 @@ from typing import Any
 from einc.calls import Call, Code
 from einc.runtime.foreign import Foreign
 from einc.runtime.structures import mapped
-from einc.runtime.transforms import Forward
+from einc.runtime.transforms import Forward, Streamed
 
 
 def narrow_type(call: Call) -> Any:
@@ -25,6 +25,6 @@ def narrow_type(call: Call) -> Any:
 
 def narrowed(result: Any, code: Code, cast: Callable[[Any], object]) -> Any:
     """What is handed on to a later call keeps its precision."""
-    if any(isinstance(transform, Forward) for transform in code.signature.transforms):
+    if any(isinstance(transform, Forward | Streamed) for transform in code.signature.transforms):
         return mapped(cast, result[0]), result[1]
     return mapped(cast, result)
