@@ -21,6 +21,14 @@ floating-point mode, and never touches Python.
 which calls `task` on the caller's thread as worker 0, offers it to at most `workers - 1` more threads,
 each with a number of its own below `workers`, and returns when every call that began has ended. Tasks take
 their work from a counter, so a thread that is busy or late is simply left out.
+
+`Slot.GUARD` is null, or else holds the address of
+
+    int64 guard(int64 (*body)(int64 *frame), int64 *frame)
+
+through which the entry does its work. The guard may leave `body` at any instruction, for Ctrl-C, except
+while `Slot.HELD` is set, as it must be round `malloc`, `free` and whatever else takes a lock. The entry then
+frees its scratch memory and returns `INTERRUPTED`.
 """
 
 from dataclasses import dataclass
@@ -31,6 +39,7 @@ from einc.runtime.signature import DType, Structure
 
 ENTRY = "einc_entry"
 NEEDS_OUTPUTS = -1
+INTERRUPTED = -2
 MAX_FAULT_VALUES = 12
 # Packed copies that the caller keeps between calls: see `compiler/lower/lasting.py`.
 NEEDS_KEPT = "needs-kept"
@@ -42,8 +51,10 @@ class Slot(IntEnum):
     THREADS = 0
     POOL = 1
     SPREAD = 2
-    FAULT = 3
-    FAULT_VALUES = 4
+    GUARD = 3
+    HELD = 4
+    FAULT = 5
+    FAULT_VALUES = 6
     FIRST_INPUT = FAULT_VALUES + MAX_FAULT_VALUES
 
 

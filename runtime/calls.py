@@ -11,6 +11,7 @@ import numpy as np
 
 from einc.runtime.abi import ENTRY, NEEDS_OUTPUTS, Artifact, Manifest, Slot
 from einc.runtime.errors import AllocationError, Diagnostic, EincError, error
+from einc.runtime.interrupts import guard
 from einc.runtime.loading import load, unbundled
 from einc.runtime.routes import CALLER, NativeCall, Outcome, Step, input_step, native_call, tuple_step
 from einc.runtime.signature import ITEM_BYTES, Structure
@@ -21,7 +22,7 @@ _Assembler: TypeAlias = Callable[[list[np.ndarray]], Any]
 
 @dataclass(frozen=True)
 class Support:
-    """The object code that all kernels share: the thread pool and the native caller."""
+    """The object code that all kernels share: the thread pool with the watch, and the native caller."""
 
     pool: bytes
     caller: bytes
@@ -36,6 +37,7 @@ class Executable:
         self.entry = load(*unbundled(artifact.object_code))[ENTRY]
         self._caller = load(support.caller)[CALLER]
         self._pool_slots = slots(support.pool)
+        self._guard = guard(support.pool)
         self._result = _assembler(manifest.result, manifest)
         self._prints = [_assembler(items, manifest) for items in manifest.prints]
         self._plain_calls: dict[int, NativeCall] = {}
@@ -60,7 +62,7 @@ class Executable:
     def route(self, steps: Sequence[Step], floats: Mapping[int, float], threads: int) -> NativeCall:
         """The native function for calls that fit the steps. `floats` are inputs that stay fixed, by slot."""
         presets = {slot: int(np.float64(value).view(np.int64)) for slot, value in floats.items()}
-        presets.update(self.header(threads))
+        presets.update([*self.header(threads).items(), (Slot.GUARD, self._guard)])
         return native_call(self._caller, self.entry, self._manifest, steps, presets)
 
     def finish(self, outcome: Outcome) -> Any:

@@ -9,6 +9,8 @@ the entry for the shapes of the outputs, allocates them, and runs the entry with
     bytes    after a failure: the frame, with the entry's status in `Slot.FAULT`. The status is
              `NEEDS_OUTPUTS` when an output could not be allocated.
 
+It raises what a signal handler raises during the call, such as `KeyboardInterrupt`.
+
 The table is 64-bit words: the `Header`, the first slots of the frame, the steps, then the outputs.
 """
 

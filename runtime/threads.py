@@ -13,7 +13,7 @@ POOL = "einc_pool"
 SPREAD = "einc_spread"
 
 # A pool whose bytes are all zero has no workers, and is not in use.
-POOL_BYTES = 16
+POOL_BYTES = 24
 
 
 def available_cores() -> int:

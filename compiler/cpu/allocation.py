@@ -1,5 +1,8 @@
 """Scratch memory, and the caller's outputs."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from llvmlite import ir
 
 from einc.compiler.cpu.code import I64, POINTER, Code
@@ -33,20 +36,30 @@ def allocate(code: Code, emitter: Emitter, statement: Allocate) -> None:
     is_large = builder.icmp_signed(">=", total, I64(_LARGE))
     slack = builder.select(is_large, I64(_HUGE_PAGE - 1), I64(_ALIGNMENT - 1))
     length = builder.and_(builder.add(total, slack), builder.not_(slack))
-    block = intrinsic(builder, "malloc", POINTER, [builder.add(length, slack)])
+    with _uninterrupted(code):
+        block = intrinsic(builder, "malloc", POINTER, [builder.add(length, slack)])
+        builder.store(block, code.slot(code.frame.allocation(buffer.name)))
     address = builder.ptrtoint(block, I64)
     code.fail_where(builder.icmp_unsigned("==", address, I64(0)), statement.fault, lambda: [wanted])
     aligned = builder.and_(builder.add(address, slack), builder.not_(slack))
     if "linux" in code.processor.triple:
         with builder.if_then(is_large):
             intrinsic(builder, "madvise", ir.IntType(32), [aligned, length, ir.IntType(32)(_MADV_HUGEPAGE)])
-    builder.store(block, code.slot(code.frame.allocation(buffer.name)))
     builder.store(aligned, code.slot(code.frame.value(buffer.name)))
     builder.store(each, code.slot(code.frame.share(buffer.name)))
 
 
 def release(code: Code, buffer: Buffer) -> None:
-    free(code.builder, code.slot(code.frame.allocation(buffer.name)))
+    with _uninterrupted(code):
+        free(code.builder, code.slot(code.frame.allocation(buffer.name)))
+
+
+@contextmanager
+def _uninterrupted(code: Code) -> Iterator[None]:
+    held = code.typed_slot(Slot.HELD)
+    code.builder.atomic_rmw("xchg", held, I64(1), "acq_rel")
+    yield
+    code.builder.atomic_rmw("xchg", held, I64(0), "acq_rel")
 
 
 def free(builder: ir.IRBuilder, slot: ir.Value) -> None:

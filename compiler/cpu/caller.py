@@ -10,7 +10,7 @@ from llvmlite import ir
 from einc.compiler.cpu.objects import object_code
 from einc.compiler.cpu.processor import Processor
 from einc.compiler.cpu.words import WordFunction
-from einc.runtime.abi import NEEDS_OUTPUTS, Slot
+from einc.runtime.abi import INTERRUPTED, NEEDS_OUTPUTS, Slot
 from einc.runtime.routes import CALLER, PYTHON_FUNCTIONS, Action, Header, OutputField, StepField
 
 _WORD, _INT = ir.IntType(64), ir.IntType(32)
@@ -132,6 +132,9 @@ class _Caller(WordFunction):
         b = self.builder
         with b.if_then(self.compare("==", status, 0)):
             b.ret(results)
+        with b.if_then(self.compare("==", status, INTERRUPTED), likely=False):
+            self.c("Py_DecRef", results)
+            b.ret(_WORD(0))
         with b.if_then(self.compare("!=", status, NEEDS_OUTPUTS), likely=False):
             self.fail(status, results)
         with self.loop(self.header(Header.OUTPUTS)) as number:

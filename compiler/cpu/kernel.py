@@ -22,6 +22,9 @@ from einc.compiler.transform.editing import uses
 from einc.runtime.abi import ENTRY, Artifact, Manifest, Slot
 from einc.runtime.loading import bundled
 
+_OF_FRAME = ir.FunctionType(I64, [POINTER])
+_GUARD = ir.FunctionType(I64, [_OF_FRAME.as_pointer(), POINTER])
+
 
 def build_artifact(routine: Routine, processor: Processor, machine: Machine) -> Artifact:
     (module, *driver), frame, source = llvm_modules(routine, processor, machine)
@@ -48,30 +51,48 @@ def llvm_modules(
     table = [functions.nest(nest, f"nest{number}") for number, nest in enumerate(nests(routine))]
     source = driver_source(routine, frame)
     driver = compile_driver(source)
-    _entry(module, frame, table, driver, machine.exact)
+    _entry(module, frame, _body(module, table, driver, machine.exact))
     return [module, *driver.modules], frame, source
 
 
-def _entry(module: ir.Module, frame: Frame, table: list[ir.Function], driver: Driver, exact: bool) -> None:
+def _body(module: ir.Module, table: list[ir.Function], driver: Driver, exact: bool) -> ir.Function:
+    """Runs the driver, and says whether that ended early."""
     addresses = ir.Constant.literal_array(table)
     variable = ir.GlobalVariable(module, addresses.type, "nests")
     variable.initializer, variable.global_constant = addresses, True
-    entry = ir.Function(module, ir.FunctionType(I64, [POINTER]), ENTRY)
-    entry.attributes.add("cold")
-    builder = Builder(entry.append_basic_block())
-    status, *allocations = (
-        offset(builder, entry.args[0], I64(int(n)), I64) for n in (Slot.FAULT, *frame.allocations)
+    builder = _cold_function(module, "body")
+    mode = None if exact else enter_float_mode(builder)
+    ended_early = driver.call(builder, builder.function.args[0], variable)
+    if mode is not None:
+        leave_float_mode(builder, mode)
+    builder.ret(ended_early)
+    return builder.function
+
+
+def _entry(module: ir.Module, frame: Frame, body: ir.Function) -> None:
+    builder = _cold_function(module, ENTRY)
+    (slots,) = builder.function.args
+    guard_slot, status, *allocations = (
+        offset(builder, slots, I64(int(n)), I64) for n in (Slot.GUARD, Slot.FAULT, *frame.allocations)
     )
     for slot in (status, *allocations):
         builder.store(I64(0), slot)
-    mode = None if exact else enter_float_mode(builder)
-    ended_early = driver.call(builder, entry.args[0], variable)
-    if mode is not None:
-        leave_float_mode(builder, mode)
-    with builder.if_then(builder.icmp_signed("!=", ended_early, I64(0))):
+    guard, ended_early = builder.load(guard_slot, typ=_GUARD.as_pointer()), builder.alloca(I64)
+    with builder.if_else(builder.icmp_unsigned("==", guard, guard.type(None))) as (plain, guarded):
+        with plain:
+            builder.store(builder.call(body, [slots]), ended_early)
+        with guarded:
+            builder.store(builder.call(guard, [body, slots]), ended_early)
+    with builder.if_then(builder.icmp_signed("!=", builder.load(ended_early), I64(0))):
         for slot in allocations:
             free(builder, slot)
     builder.ret(builder.load(status, typ=I64))
+
+
+def _cold_function(module: ir.Module, name: str) -> Builder:
+    function = ir.Function(module, _OF_FRAME, name)
+    function.attributes.add("cold")
+    return Builder(function.append_basic_block())
 
 
 def _shapes_need_data(program: Program) -> bool:

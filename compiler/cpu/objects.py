@@ -27,6 +27,8 @@ SYSTEM_SYMBOLS = frozenset(
         *("memcpy", "memmove", "memset", "memset_pattern16", "bzero", "__bzero"),
         *("pthread_attr_init", "pthread_attr_setstacksize", "pthread_attr_destroy"),
         *("pthread_create", "pthread_sigmask", "sigfillset", "sched_yield", "clock_gettime"),
+        *("pthread_self", "pthread_detach", "pthread_kill", "usleep", "_setjmp", "_longjmp"),
+        *("signal", "sigaction", "sigemptyset", "sigaddset"),
         *("pthread_mutex_init", "pthread_mutex_lock", "pthread_mutex_unlock"),
         *("pthread_cond_init", "pthread_cond_wait", "pthread_cond_signal"),
     }
