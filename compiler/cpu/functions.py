@@ -12,7 +12,18 @@ from einc.compiler.cpu.values import Emitter
 from einc.compiler.ir import build
 from einc.compiler.ir.equations import Program
 from einc.compiler.ir.expressions import Reduce, integer
-from einc.compiler.ir.loops import Await, Block, Buffer, For, Machine, Nest, Store, expressions, statements
+from einc.compiler.ir.loops import (
+    Advance,
+    Await,
+    Block,
+    Buffer,
+    For,
+    Machine,
+    Nest,
+    Store,
+    expressions,
+    statements,
+)
 from einc.compiler.ir.traversal import reads, walk
 from einc.compiler.lower.storage import CACHE_LINE
 from einc.runtime.abi import Slot
@@ -167,7 +178,7 @@ def _arrays(nest: Nest) -> list[Buffer]:
     """The buffers that a nest reaches through addresses in the frame."""
     names: list[str] = []
     for statement in statements(nest.body):
-        names += [statement.array] if isinstance(statement, Store) else []
+        names += [statement.array] if isinstance(statement, Store | Advance) else []
         names += [read.array for read in reads(*expressions(statement))]
     buffers = [nest.buffers[name] for name in dict.fromkeys(names) if name in nest.buffers]
     return [b for b in buffers if b.home in ("output", "heap", "worker") or (b.home == "input" and b.extents)]
