@@ -14,10 +14,20 @@ from einc.compiler.transform.derivative.keeping import backward_part, forward_pa
 from einc.compiler.transform.derivative.reverse import Seed, adjoints
 from einc.compiler.transform.derivative.tangent import Direction, tangents
 from einc.compiler.transform.prune import prune
+from einc.compiler.transform.stream import streamed
 from einc.compiler.transform.vmap import batched
 from einc.runtime.errors import Diagnostic, error
 from einc.runtime.signature import Signature, Structure
-from einc.runtime.transforms import Backward, Batched, Forward, Gradient, Pullback, Tangent, Transform
+from einc.runtime.transforms import (
+    Backward,
+    Batched,
+    Forward,
+    Gradient,
+    Pullback,
+    Streamed,
+    Tangent,
+    Transform,
+)
 
 
 def transformed(program: Program, signature: Signature) -> Program:
@@ -28,6 +38,8 @@ def transformed(program: Program, signature: Signature) -> Program:
 
 def _applied(program: Program, transform: Transform) -> Program:
     match transform:
+        case Streamed():
+            return streamed(program, transform)
         case Gradient():
             return _replaying(_gradient(program, transform), transform.checkpoint)
         case Pullback(wrt, seeded):
