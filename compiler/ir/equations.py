@@ -112,6 +112,21 @@ class Lasting:
 
 
 @dataclass(frozen=True)
+class Derivative:
+    """`@of / @by`. Until it is expanded, the family `result` holds `of * nan`, and so needs what it will.
+
+    `result` has the axes of `of` and then the own axes of `by`, whose enclosing axes are those in `shared`.
+    Only the families `through` count as lying between the two, which holds the enclosing indices fixed.
+    """
+
+    result: str
+    of: str
+    by: str
+    shared: tuple[int, ...]
+    through: frozenset[str]
+
+
+@dataclass(frozen=True)
 class Program:
     """One kernel at one signature.
 
@@ -134,6 +149,7 @@ class Program:
     batch: tuple["Batch", ...] = ()
     warnings: tuple[Diagnostic, ...] = ()
     general: "Program | None" = None
+    derivatives: tuple[Derivative, ...] = ()
     replays: Literal["nothing", "large", "all"] = "nothing"
     lasting: Lasting | None = None
 
