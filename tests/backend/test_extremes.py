@@ -1,0 +1,49 @@
+"""`max` and `argmax` take short cuts that must not lose a NaN, a tie or an infinity."""
+
+import numpy as np
+import pytest
+
+from einc.compiler.cpu.kernel import llvm_modules
+from einc.compiler.cpu.processor import AVX512
+from einc.compiler.pipeline import Settings, plan
+from tests.backend.trials import check, noise, program_for
+
+MAX_PLUS = """pub fn f(a: [float; N, K], b: [float; K, M]) {
+    let c[i, j] = max[k](a[i, k] + b[k, j])
+    c
+}"""
+
+
+def test_a_tile_of_maxima_passes_on_nan():
+    def spoiled(a_cell, b_cell):
+        a, b = noise(9, 5), noise(5, 70)
+        a[6, 2], b[2, 33] = a_cell, b_cell
+        return a, b
+
+    cells = [(0, 0), (np.nan, 0), (0, np.nan), (np.inf, -np.inf), (-np.inf, -np.inf)]
+    cases = [*(spoiled(*pair) for pair in cells), (noise(9, 0), noise(0, 70))]
+    check(MAX_PLUS, lambda a, b: (a[:, :, None] + b).max(1, initial=-np.inf), cases, "register tiles")
+
+
+def test_a_tile_of_maxima_tests_two_terms_at_a_time():
+    settings = Settings(processor=AVX512, choice=0)
+    routine = plan(program_for(MAX_PLUS, (noise(1, 1), noise(1, 1))), settings).routine
+    lines = str(llvm_modules(routine, AVX512, settings.machine)[0][0]).splitlines()
+    tests = [line.replace(",", "").split()[-2:] for line in lines if "fcmp ord" in line]
+    assert sum(a != b for a, b in tests) >= 8
+
+
+@pytest.mark.parametrize("skipped", ["", " where k != 1"])
+def test_the_first_of_the_best_terms_is_found_on_lanes(skipped):
+    source = f"pub fn f(x: [float; B, K]) {{ let at[b] = argmax[k](x[b, k]){skipped}; at }}"
+
+    def rows(count):
+        x = np.round(noise(6, count) * 2)
+        x[1], x[2, 1::4], x[3, -1], x[4, 1] = -np.inf, np.nan, np.inf, 9
+        return (x,)
+
+    def reference(x):
+        kept = np.delete(np.arange(x.shape[1]), [1] if skipped else [])
+        return kept[x[:, kept].argmax(1)]
+
+    check(source, reference, [rows(count) for count in (3, 8, 17, 64, 150)])
