@@ -11,7 +11,7 @@ from einc.compiler.ir import build
 from einc.compiler.ir.expressions import Affine, Expr, Op, Variable, integer
 from einc.compiler.ir.loops import Buffer, subscript
 from einc.compiler.ir.operators import is_float
-from einc.compiler.ir.traversal import substitute
+from einc.compiler.ir.traversal import free_indices, substitute
 from einc.compiler.lower.access import pattern
 from einc.compiler.lower.storage import CACHE_LINE
 from einc.runtime.signature import DType
@@ -58,6 +58,8 @@ class Memory:
         self.pointers = dict(pointers)
         # The loop indices that are written out, and so have no register.
         self.unrolled: dict[Variable, Affine] = {}
+        # How far the vectors of a tile have closed up, along which index. In its own buffers they have not.
+        self.shifts: dict[Variable, str] = {}
         self._scalars: dict[str, ir.Value] = {}
 
     def buffer(self, name: str) -> Buffer:
@@ -114,6 +116,10 @@ class Memory:
     def _cells(self, buffer: Buffer, subscripts: tuple[Expr, ...], lane: int | None) -> Expr:
         if lane is not None:
             subscripts = tuple(substitute(at, {LANE: integer(lane)}) for at in subscripts)
+        if self.shifts:
+            own = frozenset().union(*map(free_indices, buffer.position))
+            unshifted = {shift: integer(0) for shift, name in self.shifts.items() if name in own}
+            subscripts = tuple(substitute(at, unshifted) for at in subscripts)
         values: dict[Variable, Expr] = {
             **self.unrolled,
             **{subscript(n): at for n, at in enumerate(subscripts)},

@@ -40,9 +40,11 @@ from einc.compiler.ir.loops import (
     Scan,
     Settled,
     Store,
+    statements,
 )
 from einc.compiler.ir.traversal import substitute, variables, walk
 from einc.compiler.lower.access import is_unrolled, literal_count
+from einc.runtime.signature import ITEM_BYTES
 
 _Instance = Mapping[Variable, Affine]
 
@@ -272,6 +274,10 @@ class Statements:
                 self.block(loop.body, _tile(loop, instances, loop.copies))
             return
         here, end = self.emitter.values([start, stop])
+        if code.processor.has_masks and _is_better_in_one_pass(loop) and (left is None or left % loop.width):
+            for copies in (8, 4, 2, 1):
+                here = self._ragged(loop, instances, here, end, copies) if copies <= loop.copies else here
+            return
         for copies, masked in self._rungs(loop):
             step = loop.lanes * copies
             if left is not None and left < (1 if masked else step):
@@ -298,11 +304,48 @@ class Statements:
             if left is not None:
                 left = 0 if masked else left % step
 
+    def _ragged(
+        self, loop: For, instances: Sequence[_Instance], start: ir.Value, end: ir.Value, copies: int
+    ) -> ir.Value:
+        """Tiles for as long as more than half of one is left. Gives the position reached.
+
+        The vectors of a tile all have the same lanes on, and close up. The last may overlap the one before.
+        """
+        code, builder, step = self.code, self.code.builder, loop.lanes * copies
+        shifts = {copy: Variable(f"{loop.index}#shift{copy}") for copy in range(1, copies)}
+        name = Variable(loop.index)
+        tile = [
+            {**instance, name: instance[name] + (Affine(((shifts[n], 1),)) if n in shifts else 0)}
+            for number, instance in enumerate(_tile(loop, instances, copies))
+            for n in [number % copies]
+        ]
+
+        def body(carried: Values) -> Values:
+            total = smaller(builder, builder.sub(end, carried[0]), I64(step))
+            count = builder.udiv(builder.add(total, I64(copies - 1)), I64(copies))
+            with code.scope(Lanes(loop.lanes, first_lanes(builder, count, loop.lanes), count)):
+                code.bind(loop.index, carried[0])
+                for copy, shift in shifts.items():
+                    first = smaller(builder, builder.mul(count, I64(copy)), builder.sub(total, count))
+                    code.bind(shift.name, builder.sub(first, I64(copy * loop.lanes)))
+                self.block(loop.body, tile)
+            return [builder.add(carried[0], I64(step))]
+
+        self.memory.shifts = dict.fromkeys(shifts.values(), loop.index)
+        last = builder.sub(end, I64(copies // 2 * loop.lanes))
+        (reached,) = repeat(
+            builder, [start], lambda carried: builder.icmp_signed("<", carried[0], last), body
+        )
+        self.memory.shifts = {}
+        return reached
+
     def _rungs(self, loop: For) -> list[tuple[int, bool]]:
         if loop.lanes == 1:
             return [(loop.copies, False), (1, False)]
         whole = [(copies, False) for copies in (8, 4, 2, 1) if copies <= loop.copies]
-        if _size(loop.body) > _MASKED_THROUGHOUT or self.code.processor.has_masks:
+        # A masked store of bytes holds up the load of the next ones.
+        cheap = self.code.processor.has_masks and not _stores_bytes(loop.body)
+        if cheap or _size(loop.body) > _MASKED_THROUGHOUT:
             whole.pop()
         return [*whole, (1, True)]
 
@@ -361,6 +404,25 @@ def _eagerly(condition: Expr) -> Expr:
             _eagerly(condition.condition), _eagerly(condition.then), condition.otherwise, eager=True
         )
     return condition
+
+
+def _is_better_in_one_pass(loop: For) -> bool:
+    """Whether lanes go round a time loop, which takes about as long for a few as for a whole tile.
+
+    Vectors that overlap must go through each statement together.
+    """
+    inner = list(statements(loop.body))
+    return (
+        loop.lanes > 1
+        and loop.copies > 1
+        and any(isinstance(s, For) and s.in_order and not is_unrolled(s.start, s.stop) for s in inner)
+        and not any(isinstance(s, For) and s.order == "scattered" for s in inner)
+        and not any(isinstance(s, If) and any(m.coefficient(loop.index) for m in s.domain) for s in inner)
+    )
+
+
+def _stores_bytes(block: Block) -> bool:
+    return any(isinstance(store, Store) and ITEM_BYTES[store.value.dtype] == 1 for store in statements(block))
 
 
 def _is_written_out(loop: For, count: int, instances: int) -> bool:

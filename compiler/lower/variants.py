@@ -26,6 +26,7 @@ from einc.compiler.lower.sharing import Sharing
 from einc.compiler.lower.speculation import speculate
 from einc.compiler.lower.staging import stage_rows
 from einc.compiler.lower.storage import Kept, assign_storage
+from einc.compiler.lower.thresholds import split_at_thresholds
 from einc.compiler.lower.trapezoids import STEPS_IN_A_TRAPEZOID, in_trapezoids
 from einc.compiler.lower.wavefront import by_antidiagonals
 
@@ -151,6 +152,7 @@ def _variant(context: Context, step: Step, strategy: Strategy, name: str) -> Var
     )
     work = estimator.block(wavefront.model if wavefront else block)
     work = work.times(_WIDE_STATE) if strategy.lanes else work
+    block = block if wavefront else split_at_thresholds(block, copies)
     kept = {**(wavefront.kept if wavefront else {}), **kept}
     return Variant(
         strategy, block, buffers, kept, tuple(builder.sharings), work, _hand_offs(estimator, block)

@@ -117,7 +117,7 @@ def test_a_result_is_written_in_one_place_and_never_read(name):
     lowered = plan(program, Settings())
     (result,) = lowered.routine.program.outputs
     stores = [
-        [s for s in statements(variant.block) if isinstance(s, Store)]
+        {s for s in statements(variant.block) if isinstance(s, Store)}
         for stage in lowered.stages
         for variant in stage.variants
     ]

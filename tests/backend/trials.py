@@ -73,7 +73,7 @@ def _plans(program, width):
         choice += 1
 
 
-def check(source, reference, cases, reaches=""):
+def check(source, reference, cases, reaches="", widths=WIDTHS):
     """`reference` gets the floats of each case as f64. Some variant's schedule must mention `reaches`."""
     program = program_for(source, cases[0])
     types = [NUMPY_TYPES[given.dtype] for given in program.inputs]
@@ -84,7 +84,7 @@ def check(source, reference, cases, reaches=""):
         ]
     tolerance = 1e-4 if np.float32 in types else 1e-10
     every_way = bool(os.environ.get("EINC_TEST_EVERY_WAY"))
-    for width in WIDTHS if every_way else [WIDTHS[zlib.crc32(source.encode()) % len(WIDTHS)]]:
+    for width in widths if every_way else [widths[zlib.crc32(source.encode()) % len(widths)]]:
         schedules = []
         for settings, lowered in _plans(program, width):
             stages = explain(program, lowered, None, 1).stages

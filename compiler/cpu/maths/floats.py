@@ -92,6 +92,14 @@ class Floats:
             total = total.fma(self, coefficient)
         return total
 
+    def polynomial_in_pairs(self, coefficients: Sequence[float]) -> "Floats":
+        """Estrin's scheme, which takes a few more operations and about half the time from first to last."""
+        terms, power = [self.like(coefficient) for coefficient in coefficients], self
+        while len(terms) > 1:
+            pairs = [high.fma(power, low) for low, high in zip(terms[::2], terms[1::2], strict=False)]
+            terms, power = pairs + terms[2 * len(pairs) :], power * power
+        return terms[0]
+
     def unless(self, mask: ir.Value, replacement: Operand) -> "Floats":
         return self.holding(self.builder.select(mask, self.like(replacement).value, self.value))
 

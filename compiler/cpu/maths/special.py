@@ -40,7 +40,7 @@ def _wave(name: str, x: Floats, phase: float) -> Floats:
         part = float(convert(float(rest), x.dtype))
         r, rest = half_turns.fma(-part, r), rest - Decimal(part)
     square = r * r
-    sine = (r * square).fma(square.polynomial(COEFFICIENTS["sin", x.dtype]), r)
+    sine = (r * square).fma(square.polynomial_in_pairs(COEFFICIENTS["sin", x.dtype]), r)
     near = x.from_bits(builder.xor(sine.bits(), builder.shl(shifted.bits(), x.integer(x.limits.bits - 1))))
 
     huge, usual_block = abs(x) > _LARGEST_ANGLE[x.dtype], builder.block
