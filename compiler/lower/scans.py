@@ -171,12 +171,12 @@ def _parts(
     for node in nx.topological_sort(components):
         members = [cell for cell in values if cell in components.nodes[node]["members"]]
         if len(members) > 1 or graph.has_edge(members[0], members[0]):
-            yield _linear(context, loop, {cell: values[cell] for cell in members}, lags)
+            yield linear_map(context, loop, {cell: values[cell] for cell in members}, lags)
             members = [cell for cell in members if not lags[cell]]
         yield from (Store(cell.array, cell.subscripts, values[cell]) for cell in members)
 
 
-def _linear(
+def linear_map(
     context: Context, loop: For, values: Mapping[Read, Expr], lags: Mapping[Read, int]
 ) -> Linear | None:
     """`values` holds cells that need each other, each after those of the same step that it reads."""
