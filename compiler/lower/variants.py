@@ -13,6 +13,7 @@ from einc.compiler.lower.cascades import by_sections
 from einc.compiler.lower.constants import write_constants_once
 from einc.compiler.lower.context import TYPICAL_SIZE, Context
 from einc.compiler.lower.estimate import Estimator, Work
+from einc.compiler.lower.lasting import steady_copies
 from einc.compiler.lower.nests import NestBuilder, Strategy
 from einc.compiler.lower.ordering import oldest_first
 from einc.compiler.lower.packing import pack_operands
@@ -150,7 +151,8 @@ def _variant(context: Context, step: Step, strategy: Strategy, name: str) -> Var
     estimator = Estimator(
         context.machine, unit_axis, far, streamed=frozenset(() if strategy.lanes else copies)
     )
-    work = estimator.block(wavefront.model if wavefront else block)
+    once = [part for parts in steady_copies(context.program, block, copies).values() for part in parts]
+    work = estimator.block(wavefront.model if wavefront else tuple(s for s in block if s not in once))
     work = work.times(_WIDE_STATE) if strategy.lanes else work
     block = block if wavefront else split_at_thresholds(block, copies)
     kept = {**(wavefront.kept if wavefront else {}), **kept}
