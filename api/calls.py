@@ -123,14 +123,9 @@ class Definition:
         return self.bind_named(bind(self.declaration, args, kwargs), differentiable)
 
     def bind_named(self, given: Mapping[str, object], differentiable: bool = False) -> Call:
-        """`given` holds the arguments by the names that the source has for their parameters.
-
-        In a `differentiable` call each default that is a float literal is an input, and so has a gradient.
-        """
-        if differentiable or any(isinstance(each, Differentiated) for each in self.settings.derivations):
-            given = {**_float_defaults(self.declaration), **given}
+        """`given` holds the arguments by the names that the source has for their parameters."""
         adapter = _Adapter()
-        arguments = convert(self.declaration, given, adapter.adapt)
+        arguments = convert(self.declaration, {**self._defaults(differentiable), **given}, adapter.adapt)
         kinds = arguments.signature.inputs()
         inputs = zip(arguments.inputs, (kind.dtype for _, kind in kinds), arguments.places, strict=True)
         code = self._code(arguments.signature, tuple(adapter.functions), symbolic=False)
@@ -141,18 +136,30 @@ class Definition:
         if args or kwargs or all(parameter.default is not None for parameter in self.declaration.parameters):
             call = self.bind(args, kwargs)
             return call.code, call
-        return self._code(self.unit.default_signature(self.declaration.name, "f64"), (), symbolic=True), None
+        signature = self.unit.default_signature(self.declaration.name, "f64")
+        if self.settings.derivations:
+            # The defaults that a call would pass as inputs.
+            optional = tuple(each for each in self.declaration.parameters if each.default is not None)
+            defaults = convert(
+                replace(self.declaration, parameters=optional), self._defaults(False), _Adapter().adapt
+            )
+            kinds = dict(signature.arguments + defaults.signature.arguments)
+            names = [each.name for each in self.declaration.parameters if each.name in kinds]
+            signature = replace(signature, arguments=tuple((name, kinds[name]) for name in names))
+        return self._code(signature, (), symbolic=True), None
+
+    def _defaults(self, differentiable: bool) -> dict[str, object]:
+        """Where gradients are taken, the float default of an untyped parameter is an input too."""
+        if not differentiable and not any(isinstance(d, Differentiated) for d in self.settings.derivations):
+            return {}
+        untyped = [each for each in self.declaration.parameters if not each.dtype and not each.const]
+        defaults = {each.name: default_value(each.default) for each in untyped if each.default}
+        return {name: value for name, value in defaults.items() if isinstance(value, float)}
 
     def _code(self, signature: Signature, functions: tuple[Unit, ...], symbolic: bool) -> Code:
         options = self.settings
         signature = replace(signature, sizes=options.sizes, observed=options.observed)
         return Code(self.unit, derived(signature, self.declaration, options, symbolic), options, functions)
-
-
-def _float_defaults(declaration: Declaration) -> dict[str, object]:
-    untyped = [each for each in declaration.parameters if not each.dtype and not each.const]
-    defaults = {each.name: default_value(each.default) for each in untyped if each.default}
-    return {name: value for name, value in defaults.items() if isinstance(value, float)}
 
 
 @dataclass
