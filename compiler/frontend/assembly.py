@@ -9,7 +9,7 @@ from einc.compiler.frontend.integers import unfailing
 from einc.compiler.frontend.sizes import ZERO
 from einc.compiler.frontend.system import Draft, Piece, System, conjunction
 from einc.compiler.ir import build
-from einc.compiler.ir.equations import Equation, Family, Origin, Program
+from einc.compiler.ir.equations import Derivative, Equation, Family, Origin, Program
 from einc.compiler.ir.expressions import FALSE, TRUE, Affine, Expr, Op, Reduce, index, size
 from einc.compiler.ir.traversal import children, free_indices, fresh_name, rewrite, variables
 from einc.runtime.errors import Span
@@ -43,7 +43,14 @@ def assemble(
         prints=prints,
         batch=batches,
         warnings=tuple(dict.fromkeys(system.warnings)),
+        derivatives=tuple(_derivative(system, *names) for names in system.derivatives),
     )
+
+
+def _derivative(system: System, result: str, of: str, by: str) -> Derivative:
+    around, kept = (draft.around.binders, draft.kept) if (draft := system.drafts.get(by)) else ((), ())
+    inside = (name for name, each in system.drafts.items() if each.around.binders[: len(around)] == around)
+    return Derivative(result, of, by, tuple(map(system.drafts[result].kept.index, kept)), frozenset(inside))
 
 
 class _Assembler:

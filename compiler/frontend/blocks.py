@@ -6,7 +6,7 @@ from einc.compiler.frontend.annotations import Subject, held_to
 from einc.compiler.frontend.ordering import Group, Order, order_of
 from einc.compiler.frontend.recurrences import Defined, seen_by, settle
 from einc.compiler.frontend.scope import Scope
-from einc.compiler.frontend.storage import bind
+from einc.compiler.frontend.storage import named
 from einc.compiler.frontend.system import Sighting
 from einc.compiler.frontend.values import Closure, Computed, List, Scalar, Tuple, Value, View, describe
 from einc.grammar import tree
@@ -72,7 +72,7 @@ def _define(scope: Scope, statement: tree.Statement) -> Mapping[str, Value]:
 
 def _unpack(scope: Scope, pattern: tree.Pattern, value: Value) -> dict[str, Value]:
     if isinstance(pattern, tree.Name):
-        return {pattern.name: bind(scope, value, pattern.name, pattern.span)}
+        return {pattern.name: named(scope, pattern.name, value, pattern.name, pattern.span)}
     fields = _fields(scope, value, len(pattern.items), pattern.span)
     return {
         name: each

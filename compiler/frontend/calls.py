@@ -16,10 +16,10 @@ from einc.compiler.frontend.builtins import call_builtin
 from einc.compiler.frontend.elementwise import choose
 from einc.compiler.frontend.integers import fixed_extent
 from einc.compiler.frontend.limits import NAME_COST
-from einc.compiler.frontend.mentions import mentions, size_names
+from einc.compiler.frontend.mentions import mentions, size_names, variables_in
 from einc.compiler.frontend.modules import BuiltIn, suggestion
 from einc.compiler.frontend.scope import Scope
-from einc.compiler.frontend.storage import as_plain_array, bind
+from einc.compiler.frontend.storage import as_plain_array, bind, named
 from einc.compiler.frontend.values import (
     WEAK_FLOAT,
     Choice,
@@ -142,6 +142,7 @@ def with_parameters(
     define_size: Callable[[str, Expr, Span], Affine],
 ) -> Scope:
     """The scope of the body. A default may use the other parameters and their sizes."""
+    scope = replace(scope, variables=variables_in(node))
     sizes = size_names(node.parameters)
     own_names = sizes | {parameter.name for parameter in node.parameters}
 
@@ -194,7 +195,7 @@ def _parameter(
         value = _constant(scope, value, subject)
     if parameter.type:
         value = conform(scope, value, parameter.type, subject, demands, checked=True)
-    return bind(scope, value, "", span)
+    return named(scope, parameter.name, value, "", span)
 
 
 def _constant(scope: Scope, value: Value, subject: Subject) -> Value:

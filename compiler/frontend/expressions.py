@@ -8,9 +8,10 @@ from einc.compiler.frontend.annotations import Subject, element_type, held_to
 from einc.compiler.frontend.arithmetic import RULES
 from einc.compiler.frontend.blocks import define_all
 from einc.compiler.frontend.calls import Argument, call
+from einc.compiler.frontend.derivatives import derivative
 from einc.compiler.frontend.elementwise import choose, condition, elementwise, stack
 from einc.compiler.frontend.filters import filtered
-from einc.compiler.frontend.mentions import sole_reduction
+from einc.compiler.frontend.mentions import sole_reduction, variables_in
 from einc.compiler.frontend.modules import BuiltIn, Item, Target, suggestion
 from einc.compiler.frontend.promotion import cast
 from einc.compiler.frontend.reductions import reduction
@@ -102,8 +103,7 @@ def _value(node: tree.Expression, scope: Scope) -> Value:
         case tree.Where():
             return _where(scope, node)
         case tree.Derivative():
-            help = "write the derivative out, or take it with finite differences"
-            raise scope.error("unsupported", "derivatives are not supported yet", node.span, help=help)
+            return derivative(scope, node)
 
 
 def _literal(scope: Scope, value: bool | int | float | str | None, span: Span) -> Value:
@@ -159,6 +159,7 @@ def _const(scope: Scope, node: tree.Const, item: Item, span: Span) -> Value:
     if node not in constants:
         lineage = frozenset([node, *(each for each in scope.lineage if isinstance(each, tree.Const))])
         top = replace(scope, home=item.home, names=Names({}), around=Surroundings(), lineage=lineage)
+        top = replace(top, variables=variables_in(node))
         value = held_to(top, top.evaluate(node.value), node.type, Subject(f"`{name}`", node.value.span))
         constants[node] = bind(top, value, name, node.name.span)
     return constants[node]

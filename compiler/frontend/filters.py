@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from einc.compiler.frontend.elementwise import condition
 from einc.compiler.frontend.scope import Scope
-from einc.compiler.frontend.storage import bind
+from einc.compiler.frontend.storage import named
 from einc.compiler.frontend.system import conjunction
 from einc.compiler.ir.expressions import Expr
 from einc.grammar import tree
@@ -15,7 +15,7 @@ def filtered(scope: Scope, items: Sequence[tree.Binding | tree.Expression]) -> t
     tests = []
     for item in items:
         if isinstance(item, tree.Binding):
-            value = bind(scope, scope.evaluate(item.value), item.name.name, item.name.span)
+            value = named(scope, item.name.name, scope.evaluate(item.value), item.name.name, item.name.span)
             scope = scope.with_names({item.name.name: value})
         else:
             tests.append(condition(scope, scope.evaluate(item), item.span))

@@ -25,6 +25,7 @@ class Index:
     reverse: bool = False
     owner: object = None
     exact: tuple[Expr, Expr] | None = None
+    unrolled: bool = False
 
     @property
     def value(self) -> Affine:

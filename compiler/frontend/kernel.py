@@ -10,7 +10,7 @@ from einc.compiler.frontend.calls import Argument, matched, run_body, with_param
 from einc.compiler.frontend.checks import agree
 from einc.compiler.frontend.expressions import evaluate
 from einc.compiler.frontend.limits import deep_stack
-from einc.compiler.frontend.mentions import block_mentions, mentions, size_names
+from einc.compiler.frontend.mentions import block_mentions, mentions, size_names, variables_in
 from einc.compiler.frontend.modules import Item, Module, load_module, suggestion
 from einc.compiler.frontend.ordering import Order
 from einc.compiler.frontend.parts import Parts, outer_block
@@ -192,8 +192,9 @@ class Kernel:
         }
         self.system.loose_inputs = {name: value for name, value in inputs.items() if name not in bounds}
         self.system.may_print = True
+        scope = replace(self._scope, variables=variables_in(*self._statements))
         order, defined = definitions(
-            self._scope.with_names(inputs).with_names(self.system.loose_inputs), self._statements
+            scope.with_names(inputs).with_names(self.system.loose_inputs), self._statements
         )
         outputs = {name: results.add(value, name, span) for name, value, span in _unread(order, defined)}
         return outputs | results.observed(self._signature)

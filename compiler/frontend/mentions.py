@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Literal
 
 from einc.grammar import tree
@@ -79,6 +80,23 @@ def slot_name(slot: tree.Node) -> str | None:
         case tree.Name() | tree.Rest():
             return slot.name
     return None
+
+
+def variable_of(node: tree.Derivative) -> tree.Name | None:
+    """The `x` of `@y / @x`, `@y / @x[i]` or `@y / @x.0`."""
+    base = node.respect
+    while isinstance(base, tree.Index | tree.Field):
+        base = base.base
+    return base if isinstance(base, tree.Name) else None
+
+
+@lru_cache(maxsize=1024)
+def variables_in(*nodes: tree.Node) -> frozenset[str]:
+    """The names with respect to which derivatives are taken."""
+    found = (
+        variable_of(each) for node in nodes for each in tree.walk(node) if isinstance(each, tree.Derivative)
+    )
+    return frozenset(name.name for name in found if name)
 
 
 def size_names(parameters: Iterable[tree.Parameter]) -> set[str]:

@@ -79,7 +79,7 @@ def declare(
     value = Scalar(index.value, weak=True, index=index.name)
     if pins and name.name in pins.values:
         position, length = pins.values[name.name]
-        index.starts, index.stops = [integer(position)], [integer(position + 1)]
+        index.starts, index.stops, index.unrolled = [integer(position)], [integer(position + 1)], True
         value = Scalar(number(position).expr, weak=True, index=None if length is None else index.name)
     else:
         index.owner = pins

@@ -19,7 +19,10 @@ from einc.runtime.errors import Diagnostic, EincError, Span, error
 
 @dataclass(frozen=True)
 class Scope:
-    """`argument_sizes` are the names that the types of parameters use."""
+    """`argument_sizes` are the names that the types of parameters use.
+
+    `variables` are those with respect to which the function at hand takes derivatives.
+    """
 
     system: System
     evaluator: Callable[[tree.Expression, Scope], Value]
@@ -29,6 +32,7 @@ class Scope:
     around: Surroundings = field(default_factory=Surroundings)
     lineage: frozenset[tree.Node] = frozenset()
     argument_sizes: frozenset[str] = frozenset()
+    variables: frozenset[str] = frozenset()
 
     @property
     def sizes(self) -> Sizes:

@@ -14,13 +14,17 @@ from einc.compiler.ir.traversal import children, free_indices, walk
 from einc.runtime.errors import Span
 
 
-def store(scope: Scope, value: Numeric, label: str, span: Span, required: bool = False) -> Scalar | View:
+def store(
+    scope: Scope, value: Numeric, label: str, span: Span, required: bool = False, everywhere: bool = False
+) -> Scalar | View:
+    """Stored `everywhere`, it has all the indices around it, even those that it does not need."""
     system = scope.system
     scope.spend(FAMILY_COST if value.shape else 1, span)
     indices = tuple(system.index("", span, length) for length in value.shape)
     piece = Piece(indices, value.at(tuple(each.value for each in indices)), span)
     # A check belongs to the steps that are taken, whatever it reads.
     steps = [time for each in scope.around.stoppable for time in flattened(each.times)] if required else []
+    steps += [each for each in flattened(scope.around.binders) if everywhere and not each.unrolled]
     kept = needed_indices(scope, [piece.body, *value.shape, *(time.value for time in steps)])
     check_rank(len(kept) + len(indices), span)
     name = system.name(label, scope.outermost)
@@ -82,6 +86,18 @@ def bind(scope: Scope, value: Value, label: str, span: Span) -> Value:
         case Scalar() if not scope.around.binders and not _is_simple(value):
             return _bind_scalar(scope, value, label, span)
     return value
+
+
+def named(scope: Scope, name: str, value: Value, label: str, span: Span) -> Value:
+    """`bind`, but the variable of a derivative gets cells of its own, apart from any other with its value."""
+    match value:
+        case Tuple(fields) if name in scope.variables:
+            labels = (label and f"{label}.{n}" for n in range(len(fields)))
+            return Tuple(tuple(named(scope, name, *each, span) for each in zip(fields, labels, strict=True)))
+        case Scalar() | Computed() | View() if name in scope.variables and is_float(value.type.dtype):
+            stored = store(scope, value, label, span, everywhere=True)
+            return replace(stored, items=None) if isinstance(stored, View) else stored
+    return bind(scope, value, label, span)
 
 
 def _bind_scalar(scope: Scope, value: Scalar, label: str, span: Span) -> Value:

@@ -115,6 +115,8 @@ class System:
         self.batches: list[Batch] = []
         self.sightings: list[Sighting] = []
         self.prints: list[tuple[Span, list[Value]]] = []
+        # For each `@y / @x`, the names of its stand-in, of a copy of y, and of x.
+        self.derivatives: list[tuple[str, str, str]] = []
         self.constants: dict[tree.Const, Value] = {}
         # The inputs of `main` that no range bound uses: as a slot, such a name is an index.
         self.loose_inputs: dict[str, Value] = {}
@@ -208,7 +210,15 @@ class System:
 
     def _records(self) -> tuple[list[Any] | dict[Any, Any], ...]:
         lists = (self.checks, self.uses, self.warnings, self.batches, self.sightings, self.prints)
-        return (*lists, self.drafts, self._indices, self.constants, self.sizes.equal, self._names)
+        return (
+            *lists,
+            self.derivatives,
+            self.drafts,
+            self._indices,
+            self.constants,
+            self.sizes.equal,
+            self._names,
+        )
 
     def sources(self, expr: Expr) -> Iterator[str]:
         """The arrays and sizes that `expr` needs, nearest first."""

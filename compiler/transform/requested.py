@@ -1,4 +1,4 @@
-"""Applies the transformations that a signature asks for to a kernel's analysed equations."""
+"""Applies the transformations that the source and a signature ask for to a kernel's analysed equations."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -13,6 +13,7 @@ from einc.compiler.ir.traversal import fresh_name, walk
 from einc.compiler.transform.derivative.keeping import backward_part, forward_part, kept_families
 from einc.compiler.transform.derivative.reverse import Seed, adjoints
 from einc.compiler.transform.derivative.tangent import Direction, tangents
+from einc.compiler.transform.derivative.written import expand_derivatives
 from einc.compiler.transform.prune import prune
 from einc.compiler.transform.stream import streamed
 from einc.compiler.transform.vmap import batched
@@ -31,6 +32,7 @@ from einc.runtime.transforms import (
 
 
 def transformed(program: Program, signature: Signature) -> Program:
+    program = expand_derivatives(program)
     for transform in signature.transforms:
         program = _applied(program, transform)
     return program

@@ -3,15 +3,26 @@
 import argparse
 import sys
 from collections import Counter
+from functools import partial
 from pathlib import Path
 from random import Random
 
+from tests.differential.backward import check_backward
 from tests.differential.case import Case
 from tests.differential.compare import check_analysis, check_compiled
 from tests.differential.examiner import Examiner
 from tests.differential.generator import generate
 from tests.differential.reach import SCHEDULES
 from tests.differential.shrink import shrink
+from tests.differential.transformed import check_batches, check_derivatives
+
+# Each without machine code, and with it.
+_CHECKS = {
+    "values": (check_analysis, check_compiled),
+    "derivatives": (check_derivatives, partial(check_derivatives, compiled=True)),
+    "backward": (check_derivatives, check_backward),
+    "batches": (check_batches, partial(check_batches, compiled=True)),
+}
 
 
 def _options():
@@ -24,7 +35,8 @@ def _options():
     add("--shrink", type=float, default=0, metavar="SECONDS", help="spend this on cutting down a failure")
     add("--repeats", type=int, default=3, help="how many failures of one kind to show")
     add("--patience", type=float, default=120, metavar="SECONDS", help="when a program counts as hung")
-    add("--no-compile", action="store_true", help="check only the front end and the analysis")
+    add("--no-compile", action="store_true", help="leave out machine code, and use only the evaluator")
+    add("--check", choices=_CHECKS, default="values", help="what to hold each program to")
     return parser.parse_args()
 
 
@@ -34,7 +46,7 @@ def main():
     cases = ((f"seed-{seed}", generate(Random(seed))) for seed in seeds)
     if options.replay:
         cases = [(options.replay.stem, Case.from_json(options.replay.read_text()))]
-    examine = Examiner(check_analysis if options.no_compile else check_compiled, options.patience)
+    examine = Examiner(_CHECKS[options.check][not options.no_compile], options.patience)
     passed, failed = 0, Counter()
     for name, case in cases:
         failure = examine(case)
@@ -52,8 +64,9 @@ def main():
             options.save.mkdir(parents=True, exist_ok=True)
             (options.save / f"{name}.json").write_text(failure.case.to_json())
     examine.stop()
-    for schedule in () if options.no_compile else SCHEDULES:
-        print(f"{examine.reached[schedule]:6}  reached {schedule}")
+    expected = SCHEDULES if options.check == "values" and not options.no_compile else ()
+    for kind in dict.fromkeys((*expected, *sorted(examine.reached))):
+        print(f"{examine.reached[kind]:6}  reached {kind}")
     print(f"{passed} passed, {failed.total()} failed")
     for kind, count in failed.most_common():
         print(f"{count:6}  {kind}")

@@ -10,6 +10,7 @@ from einc.compiler.analysis import analyse
 from einc.compiler.frontend import elaborate, load_module
 from einc.compiler.ir.evaluator import evaluate
 from einc.compiler.ir.verifier import verify
+from einc.compiler.transform.derivative.written import expand_derivatives
 from einc.runtime.dtypes import NUMPY_TYPES
 from einc.runtime.errors import EincError
 from einc.runtime.signature import ArrayKind, ConstantKind, ListKind, Signature, Source, TupleKind
@@ -59,7 +60,7 @@ def program_of(source, /, **arguments):
 
 def run(source, /, **arguments):
     program, inputs = prepare(source, **arguments)
-    program = analyse(program)
+    program = expand_derivatives(analyse(program))
     verify(program)
     return evaluate(program, inputs, analysed=True)
 

@@ -13,7 +13,7 @@ from einc.compiler.transform.editing import recurrences
 
 def directed(program: Program, added: Collection[str], facts: Facts) -> Program | None:
     """The program with `reverse` set on the added families, or None if they have no legal order."""
-    circles = {name: circle for name, circle in recurrences(program).items() if name in added}
+    circles = {name: circle for name, circle in recurrences(program).items() if not circle.isdisjoint(added)}
     families = [program.families[name] for name in program.families if name in circles]
     equations = [equation for family in families for equation in family.equations]
     reads = [
@@ -35,5 +35,6 @@ def directed(program: Program, added: Collection[str], facts: Facts) -> Program 
             family, equations=tuple(replace(e, reverse=backward[e]) for e in family.equations)
         )
         for family in families
+        if family.name in added
     }
     return replace(program, families={**program.families, **marked})

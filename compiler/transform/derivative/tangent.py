@@ -24,7 +24,7 @@ Direction = Callable[[Sequence[Expr], Sequence[Affine]], Expr]
 
 @dataclass(frozen=True)
 class Tangents:
-    """`of` names the tangent of each array that was asked for."""
+    """`of` names the tangent of each array that was asked for, and of each family on the way."""
 
     program: Program
     of: Mapping[str, str]
@@ -44,9 +44,9 @@ def tangents(
     activity = Activity(program, directions, results, through)
     forward = _Forward(program, activity, directions, columns)
     varying = [name for name in program.families if name in activity.arrays]
-    added = [forward.family(program.arrays[name]) for name in dict.fromkeys((*varying, *results))]
-    families = {**program.families, **{family.name: unshadowed(family) for family in added}}
-    return Tangents(replace(program, families=families), {name: forward.name(name) for name in results})
+    names = {name: forward.name(name) for name in (*varying, *results)}
+    added = {own: unshadowed(forward.family(program.arrays[name])) for name, own in names.items()}
+    return Tangents(replace(program, families={**program.families, **added}), names)
 
 
 class _Forward:
