@@ -39,7 +39,7 @@ def kept_families(primal: Program, joint: Program, checkpoint: bool) -> list[str
     # What is left of a recurrence would still have to run.
     while circle := next(_circles(forward.subgraph(candidates - worth)), None):
         worth.add(min(circle, key=lambda name: (long_axes(joint.families[name]), name)))
-    kept: dict[str, None] = {}
+    kept: set[str] = set()
     read = [name for name in joint.families if name in forward and not backward.isdisjoint(graph[name])]
     for name in sorted(read, key=lambda name: name not in worth):
         sources = [n for n in _sources(forward, name, worth) if n not in kept]
@@ -48,8 +48,8 @@ def kept_families(primal: Program, joint: Program, checkpoint: bool) -> list[str
             for n in sources
             if n not in free and long_axes(joint.families[n]) >= long_axes(joint.families[name])
         ]
-        kept |= dict.fromkeys([name] if len(dear) > 1 and name in candidates else sources)
-    return list(kept)
+        kept.update([name] if len(dear) > 1 and name in candidates else sources)
+    return [name for name in primal.families if name in kept]
 
 
 def _is_its_own_copy(primal: Program, family: Family) -> bool:
