@@ -1,0 +1,1 @@
+"""Stages to kernels for NVIDIA GPUs, and the host code that launches them."""

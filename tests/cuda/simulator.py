@@ -1,0 +1,227 @@
+"""Runs PTX on the CPU, so that what is tested is the code that a GPU would be given.
+
+Numba's own simulator runs Python source. It has no shuffles, and hides both f64 and missing barriers.
+"""
+
+import ctypes
+import re
+import subprocess
+import tempfile
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+OPERATIONS = ["mov", "pack", "unpack", "selp", "cvt", "cvta", "bra", "call", "return", "ret", "membar", "prefetch", "bar", "warp", "shfl", "ld", "st", "atom", "add", "addc", "sub", "subc", "mul", "mad", "madc", "fma", "div", "rem", "min", "max", "abs", "neg", "and", "or", "xor", "not", "shl", "shr", "shf", "clz", "bfe", "bfi", "prmt", "setp", "sqrt", "rsqrt", "rcp", "ex2", "lg2", "copysign"]
+FLAGS = ["less", "equal", "greater", "unordered", "rz", "rm", "rp", "rni", "rzi", "rmi", "rpi", "sat", "hi", "wide", "cc", "left", "to", "acquire", "cas"]
+PROBLEMS = ["fine", "bad_address", "bad_mask", "deadlock", "too_long"]
+# Those that change nothing here. Any other is refused.
+IGNORED = set(["rn", "lo", "uni", "sync", "idx", "nc", "approx", "full", "ftz", "gl", "gpu", "L1", "wrap", "r", "add", "volatile"])
+
+_ORDERED = {
+    "lt": "less",
+    "le": "less equal",
+    "gt": "greater",
+    "ge": "greater equal",
+    "eq": "equal",
+    "ne": "less greater",
+}
+_MEANINGS = {
+    **_ORDERED,
+    **{f"{name}u": f"{flags} unordered" for name, flags in _ORDERED.items()},
+    "num": "less equal greater",
+    "nan": "unordered",
+    "l": "left",
+}
+_SPACES = {"shared": 1, "local": 2, "param": 3, "global": 4, "const": 4}
+_KINDS = {"b": 0, "u": 0, "s": 1, "f": 2}
+_DECLARATION = re.compile(
+    r"\.(local|param|global|const)\s+(?:\.align \d+\s+)?\.[a-z](\d+)\s+([\w$]+)(?:\[(\d+)\])?(?:\s*=\s*\{(.*)\})?"
+)
+_FUNCTION = re.compile(
+    r"\.(entry|func)\s+(?:\(([^)]*)\)\s*)?([\w$]+)\s*\(([^)]*)\)[^{;]*\{(.*?)\n\}\n", re.DOTALL
+)
+
+
+class SimulationError(AssertionError):
+    pass
+
+
+class _Launch(ctypes.Structure):
+    _fields_ = [
+        (name, ctypes.c_int64)
+        for name in ["code", "constants", "regions", "parameters", "region_count", "registers", "local_bytes", "shared_bytes", "blocks", "threads", "together", "backward", "budget", "failed_at", "address"]
+    ]
+
+
+@cache
+def _library():
+    names = {"OPERATIONS": OPERATIONS, "FLAGS": FLAGS, "PROBLEMS": PROBLEMS}
+    definitions = [f"-D{name}={','.join(values).upper()}" for name, values in names.items()]
+    with tempfile.TemporaryDirectory() as folder:
+        built, source = Path(folder) / "simulator.so", Path(__file__).with_suffix(".c")
+        options = ["-O1", "-shared", "-fPIC", "-frounding-math", "-ffp-contract=off"]
+        subprocess.run(["cc", *options, *definitions, source, "-o", built, "-lm"], check=True)
+        return ctypes.CDLL(str(built))
+
+
+class Program:
+    """The one kernel of a PTX module. `widths` are the bytes of its parameters."""
+
+    def __init__(self, ptx):
+        ptx = re.sub(r"//.*", "", ptx)
+        self.most_threads = int(re.search(r"\.maxntid (\d+)", ptx)[1])
+        self._registers = {"_": 0, "%tid.x": 1, "%ctaid.x": 2, "%ntid.x": 3, "%nctaid.x": 4}
+        self._constants, self._addresses, self._labels = {}, {"shared": 0}, {}
+        self._rows, self._lines, self._tables, self._local_bytes = [], [], [], 0
+        functions = sorted(_FUNCTION.findall(ptx))
+        _, _, self.name, parameters, _ = functions[0]
+        self.widths = [int(bits) // 8 for bits in re.findall(r"\.param \.[a-z](\d+)", parameters)]
+        self._parameters = re.findall(rf"{self.name}_param_\d+", parameters)
+        self._addresses.update((name, 8 * number) for number, name in enumerate(self._parameters))
+        for line in re.findall(r"(?m)^\.(?:global|const).*", ptx):
+            self._declare(line)
+        self._signatures = {
+            name: [
+                (name, self._declare(each, name)) for each in filter(None, [result, *parameters.split(",")])
+            ]
+            for _, result, name, parameters, _ in functions[1:]
+        }
+        for _, _, self._function, _, body in functions:
+            self._labels[self._function] = len(self._rows)
+            self._decode(body)
+        for row in self._rows:
+            row[10] = self._labels.get(row[10], row[10])
+        self._code = np.array(self._rows, np.int64)
+        self._pool = np.array(list(self._constants), np.uint64)
+
+    def run(self, blocks, threads, shared_bytes, values, regions, together, backward):
+        """`values` holds 8 bytes for each parameter, and `regions` the start and size of each allocation."""
+        regions = np.array(
+            [*regions, *((table.ctypes.data, table.nbytes) for table in self._tables)], np.uint64
+        )
+        values = np.frombuffer(values + bytes(8), np.uint8)
+        pointers = (array.ctypes.data for array in (self._code, self._pool, regions, values))
+        sizes = len(regions), len(self._registers), self._local_bytes, shared_bytes, blocks, threads
+        launch = _Launch(*pointers, *sizes, together, backward, 3 * 10**9)
+        if problem := _library().simulate(ctypes.byref(launch)):
+            raise SimulationError(f"{PROBLEMS[problem]} in {self.name}, at `{self._lines[launch.failed_at]}`")
+
+    def _declare(self, text, function=None):
+        space, bits, name, count, values = _DECLARATION.search(text).groups()
+        size = int(bits) // 8 * int(count or 1)
+        if space in ("global", "const"):
+            cells = [int(value) % 2 ** int(bits) for value in values.split(",")]
+            self._tables.append(np.zeros(int(count), f"u{int(bits) // 8}"))
+            self._tables[-1][: len(cells)] = cells
+            self._addresses[name] = self._tables[-1].ctypes.data
+        else:
+            self._addresses[function, name] = self._local_bytes
+            self._local_bytes += (size + 15) // 16 * 16
+        return name
+
+    def _decode(self, body):
+        for statement in re.sub(r"(?m)^([\w$]+:)", r"\1;", body).split(";"):
+            text = " ".join(statement.lstrip("{} \t\n").split())
+            if text.endswith(":"):
+                self._labels[self._function, text[:-1]] = len(self._rows)
+            elif text.startswith((".local", ".param")):
+                self._declare(text, self._function)
+            elif text and not text.startswith((".reg", ".pragma")):
+                self._text = text
+                guard, opcode, rest = re.fullmatch(r"(?:@(\S+) )?(\S+) ?(.*)", text).groups()
+                name, *parts = opcode.split(".")
+                if name == "call":
+                    self._call(*re.fullmatch(r"(?:\((\w+)\), )?([\w$]+), \((.*)\)", rest).groups())
+                else:
+                    self._instruction(guard, name, parts, re.findall(r"\{[^}]*\}|[^, ]+", rest))
+
+    def _call(self, result, function, arguments):
+        """A function's parameters are local memory, and no function calls itself."""
+        names = [(self._function, name) for name in filter(None, [result, *re.findall(r"\w+", arguments)])]
+        pairs = list(zip(names, self._signatures[function], strict=True))
+        for own, theirs in pairs[bool(result) :]:
+            self._copy(own, theirs)
+        self._add("call", destinations=[self._register("return", function)], offset=function)
+        for own, theirs in pairs[: bool(result)]:
+            self._copy(theirs, own)
+
+    def _copy(self, source, target):
+        cells = [self._register("copy"), self._register("copy2")]
+        for operation, name in (("ld", source), ("st", target)):
+            self._add(operation, space=2, count=2, destinations=cells, offset=self._addresses[name])
+
+    def _instruction(self, guard, name, parts, operands):
+        types = [
+            (0, 1) if p == "pred" else (_KINDS[p[0]], int(p[1:]))
+            for p in parts
+            if re.fullmatch(r"pred|[busf]\d+", p)
+        ]
+        others = [
+            p
+            for p in parts
+            if not re.fullmatch(r"pred|[busf]\d+|v[24]|warp", p) and p not in {*_SPACES, *IGNORED}
+        ]
+        flags = sum(1 << FLAGS.index(flag) for part in others for flag in _MEANINGS.get(part, part).split())
+        fields = {
+            "guard": guard,
+            "flags": flags,
+            "types": types,
+            "space": max((_SPACES.get(p, 0) for p in parts), default=0),
+        }
+        if name == "bra":
+            return self._add(name, offset=(self._function, operands[0]), **fields)
+        if name == "ret" and self._function != self.name:
+            return self._add("return", sources=[self._register("return")], **fields)
+        if name in ("bar", "prefetch", "ret", "membar"):
+            operands, name = ["_", *operands], "warp" if "warp" in parts else name
+        destination, *sources = operands[::-1] if name == "st" else operands
+        if sources and sources[0].startswith("["):
+            sources[0], _, offset = sources[0][1:-1].partition("+")
+            fields["offset"] = int(offset or 0)
+            fields["space"] -= "param" in parts and sources[0] not in self._parameters
+        if name == "mov" and "{" in destination + sources[0]:
+            name = "unpack" if "{" in destination else "pack"
+        destinations, sources = (
+            [self._operand(part) for part in re.findall(r"[^{}, ]+", text)]
+            for text in (destination.partition("|")[0], ",".join(sources))
+        )
+        count = len(sources if name == "pack" else destinations)
+        return self._add(name, count=count, destinations=destinations, sources=sources, **fields)
+
+    def _add(
+        self, name, guard=None, flags=0, types=(), space=0, count=1, offset=0, destinations=(), sources=()
+    ):
+        (kind, bits), source_type = [*types, (0, 64), (0, 64)][:2]
+        guarded = (self._register(guard.lstrip("!")), guard.startswith("!")) if guard else (0, 0)
+        operands = *[*destinations, 0, 0, 0, 0][:4], *[*sources, *[self._constant(0)] * 4][:4]
+        self._rows.append(
+            [
+                OPERATIONS.index(name),
+                flags,
+                kind,
+                bits,
+                *source_type,
+                space,
+                count,
+                *guarded,
+                offset,
+                *operands,
+            ]
+        )
+        self._lines.append(self._text)
+
+    def _operand(self, text):
+        if text[:2] in ("0f", "0F", "0d", "0D"):
+            return self._constant(int(text[2:], 16))
+        if text[0] in "-0123456789":
+            return self._constant(int(text.rstrip("U"), 0))
+        address = self._addresses.get((self._function, text), self._addresses.get(text))
+        return self._register(text) if address is None else self._constant(address)
+
+    def _register(self, name, function=None):
+        key = name if name in self._registers else (function or self._function, name)
+        return self._registers.setdefault(key, len(self._registers))
+
+    def _constant(self, value):
+        return ~self._constants.setdefault(value % 2**64, len(self._constants))
