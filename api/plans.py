@@ -13,6 +13,7 @@ from einc.subjects import Subject
 
 _COLUMNS = ("family", "line", "shape", "axes", "offsets", "window", "forced by", "storage", "bytes")
 _MOST_OFFSETS = 6
+_LONGEST_FORMULA = 60
 
 
 @dataclass(frozen=True, repr=False)
@@ -44,7 +45,7 @@ class Plan:
             for number, stage in enumerate(self.stages, 1)
         ]
         if self.kept:
-            kept = [f"{each.family}: {each.storage}, {_count(each.bytes)} bytes" for each in self.kept]
+            kept = [f"{each.family}: {each.storage}; bytes: {_count(each.bytes)}" for each in self.kept]
             notes.append(Note("the forward pass keeps, for the adjoints (`@`):", kept))
         # What another file defines, and einc has inlined, would only crowd the table.
         families = (each for each in self.families.values() if each.bytes or each.file == self.file)
@@ -77,4 +78,6 @@ def plan_of(subject: Subject) -> Plan:
 
 
 def _count(number: int | str) -> str:
-    return f"{number:,}" if isinstance(number, int) else number
+    if isinstance(number, int):
+        return f"{number:,}"
+    return number if len(number) <= _LONGEST_FORMULA else "(give sizes)"

@@ -44,11 +44,12 @@ class Holdings:
         self._stand_ins: dict[str, list[str]] = defaultdict(list)
         for name, source in (pair for phase in lowered.phases for pair in phase.sources):
             self._stand_ins[source].append(name)
+        slots = {slot.family for phase in lowered.phases for slot in phase.slots}
         self._segmented = {
             name: phase.segments.length
             for phase in lowered.phases
             for name, family in phase.program.families.items()
-            if phase.segments and family.equations and family.partial
+            if phase.segments and family.equations and family.partial and name not in slots
         }
         self._saved = {s.store for phase in lowered.phases for s in phase.slots if s.slots.terms}
         self._numbers = numbers
@@ -63,11 +64,12 @@ class Holdings:
         if any(each.endswith(".whole") for each in names):
             return Holding(_WAYS["full"], None, total, total)
         if length := next((self._segmented[each] for each in names if each in self._segmented), None):
-            steps = self._numbers.shown(length)
+            count = self._numbers.value(length)
+            steps = "segment" if count is None else f"{count} steps"
             if saved:
-                return Holding(f"a checkpoint every {steps} steps", None, total, self._bytes(saved))
+                return Holding(f"a checkpoint every {steps}", None, total, self._bytes(saved))
             if any(self._keeps_all(self._kept[each][0], time) for each in names if each in self._segmented):
-                return Holding(f"{steps} steps at a time", None, total)
+                return Holding(f"renewed every {steps}", None, total)
         if self._keeps_all(kept, time):
             return Holding(_WAYS["full"], None, total, total)
         lasts = total if kept.way == "full" and kept.buffer.extents else None

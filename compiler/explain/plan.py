@@ -39,7 +39,8 @@ class _Explainer:
         self.numbers, self.names = numbers, Names(source)
         self.backward = self.names.backward()
         self.axes = Axes(stage.step for stage in lowered.stages)
-        self.windows = Windows(source, numbers.facts, self.axes)
+        self.sources = dict(pair for phase in lowered.phases for pair in phase.sources)
+        self.windows = Windows(source, numbers.facts, self.axes, self.sources)
         self.advisor = Advisor(source, self.program, exact, self._quote, numbers.value)
         self.variants = [(stage, numbers.choose(stage)) for stage in lowered.stages]
         self.holdings = Holdings(lowered, self.variants, numbers)
@@ -110,8 +111,7 @@ class _Explainer:
 
     def _kept_for_adjoints(self) -> Iterator[KeptReport]:
         """What the forward pass of a derivative leaves for the backward pass."""
-        backward = self.backward
-        sources = dict(pair for phase in self.lowered.phases for pair in phase.sources)
+        backward, sources = self.backward, self.sources
         held: dict[str, dict[str, Holding]] = defaultdict(dict)
         for compute in (each.compute for each in self.axes.equations):
             is_replayed = sources.get(compute.family, compute.family) != compute.family

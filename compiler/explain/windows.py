@@ -1,6 +1,6 @@
 """How many steps of a family are still read, and the read that reaches furthest back."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from einc.compiler.analysis.facts import Facts
@@ -38,14 +38,19 @@ class Reach:
 
 
 class Windows:
-    """`axes` are those of the stages as they run, which may read less than `source` does."""
+    """`axes` are those of the stages as they run, which may read less than `source` does.
 
-    def __init__(self, source: Program, facts: Facts, axes: Axes) -> None:
+    `sources` has the family whose steps each of some others holds.
+    """
+
+    def __init__(self, source: Program, facts: Facts, axes: Axes, sources: Mapping[str, str]) -> None:
         self._source, self._facts, self._axes = source, facts, axes
         self._running: dict[str, list[tuple[Read, tuple[Range, ...], Placed]]] = {}
         for each in axes.equations:
             for read, around in reads_in_reductions(each.compute.body):
-                self._running.setdefault(read.array, []).append((read, around, each))
+                array = sources.get(read.array, read.array)
+                if sources.get(each.compute.family) != array:
+                    self._running.setdefault(array, []).append((read, around, each))
         self._written: dict[str, list[tuple[Read, tuple[Range, ...], Family]]] = {}
         for equation in source.equations:
             for read, around in reads_in_reductions(equation.body):
