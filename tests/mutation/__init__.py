@@ -1,0 +1,1 @@
+"""Wrong source: small changes to real programs, each of which must give a kernel or an error."""
