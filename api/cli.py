@@ -3,6 +3,7 @@
 import atexit
 import gc
 import json
+from contextlib import ExitStack
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -106,19 +107,28 @@ def run(
     picture: Annotated[
         Path | None, typer.Option("--plot", metavar="OUT.png", help="Draw the results; also .svg or .pdf.")
     ] = None,
+    stream: Annotated[
+        str | None,
+        typer.Option(metavar="T", help="Go through .npy files in chunks, along a size or axes: x:0,y:1."),
+    ] = None,
 ) -> None:
     """Run a kernel and print its results."""
     from einc.values import named_values, save, shown
 
-    _check_suffix(output, "-o", ".npz")
+    _check_suffix(output, "-o", ".npz", *([".npy"] if stream else []))
     _check_suffix(picture, "--plot", ".png", ".svg", ".pdf")
-    with diagnostics():
+    with diagnostics(), ExitStack() as files:
         if picture and not find_spec("matplotlib"):
             hint = "install it with `pip install 'einc[plot]'`"
             raise error(Diagnostic("unsupported", "`--plot` needs Matplotlib", help=hint))
-        kernel, arguments = _kernel_and_arguments(file, call or [])
-        result = kernel(**arguments)
-        if output:
+        kernel, arguments = _kernel_and_arguments(file, call or [], mapped=bool(stream))
+        if stream:
+            from einc.streams.files import streamed_result
+
+            result = files.enter_context(streamed_result(kernel, _over(stream), arguments, output))
+        else:
+            result = kernel(**arguments)
+        if output and output.suffix.lower() == ".npz":
             save(result, output)
         for name, value in named_values(result):
             print(shown(name, value))
@@ -191,7 +201,19 @@ def _check_suffix(path: Path | None, option: str, *suffixes: str) -> None:
         raise typer.BadParameter(f"`{path}` must end with {' or '.join(suffixes)}", param_hint=option)
 
 
-def _kernel_and_arguments(file: Path, words: list[str]) -> tuple["Kernel", dict[str, object]]:
+def _over(text: str) -> str | dict[str, int]:
+    pairs = [part.partition(":") for part in text.split(",")]
+    try:
+        return {name.strip(): int(axis) for name, _, axis in pairs} if ":" in text else text
+    except ValueError:
+        raise typer.BadParameter(
+            f"`{text}` is neither a size nor like x:0,y:1", param_hint="--stream"
+        ) from None
+
+
+def _kernel_and_arguments(
+    file: Path, words: list[str], mapped: bool = False
+) -> tuple["Kernel", dict[str, object]]:
     from einc.values import parse_value
 
     name = words[0] if words and "=" not in words[0] else None
@@ -203,7 +225,7 @@ def _kernel_and_arguments(file: Path, words: list[str]) -> tuple["Kernel", dict[
         if parameter in arguments:
             raise typer.BadParameter(f"`{parameter}` is given twice")
         try:
-            arguments[parameter] = parse_value(text)
+            arguments[parameter] = parse_value(text, mapped)
         except ValueError as cause:
             raise typer.BadParameter(f"`{parameter}` is not a JSON list: {cause}") from None
     return _chosen_kernel(file, name), arguments

@@ -10,16 +10,20 @@ from pathlib import Path
 
 import numpy as np
 
+from einc.drafts import replacing
 from einc.runtime.errors import Diagnostic, error, file_error
 
 _WORDS = {"true": True, "false": False, "none": None}
 _ARRAY_FILE = re.compile(r"(?P<path>.+?\.np[yz])(?::(?P<key>.*))?", re.IGNORECASE | re.DOTALL)
 
 
-def parse_value(text: str) -> object:
-    """A number, a JSON list, a word, `a.npy` or `a.npz:key`. Malformed JSON is a ValueError."""
+def parse_value(text: str, mapped: bool = False) -> object:
+    """A number, a JSON list, a word, `a.npy` or `a.npz:key`. Malformed JSON is a ValueError.
+
+    A `mapped` `.npy` is left on the disk.
+    """
     if named := _ARRAY_FILE.fullmatch(text):
-        return _read_array(named["path"], named["key"])
+        return _read_array(named["path"], named["key"], mapped)
     # A minus sign pasted from a paper would otherwise make a word of a number.
     plain = text.strip().replace("\N{MINUS SIGN}", "-")
     if plain.startswith("["):
@@ -33,8 +37,10 @@ def parse_value(text: str) -> object:
     return _WORDS.get(plain.lower(), text)
 
 
-def _read_array(path: str, key: str | None) -> np.ndarray:
+def _read_array(path: str, key: str | None, mapped: bool) -> np.ndarray:
     try:
+        if mapped and key is None and path.lower().endswith(".npy"):
+            return np.lib.format.open_memmap(Path(path).expanduser(), "r")
         with open(Path(path).expanduser(), "rb") as file:
             stored = np.load(file)
             keys = [] if isinstance(stored, np.ndarray) else stored.files
@@ -75,12 +81,9 @@ def shown(name: str, value: object) -> str:
 
 
 def save(result: object, path: Path) -> None:
-    try:
-        # `np.savez` would take a result called `file` for its own parameter.
-        with zipfile.ZipFile(path, "w") as archive:
-            for name, value in named_values(result):
-                if value is not None:
-                    with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                        np.save(member, np.asarray(value))
-    except OSError as cause:
-        raise file_error("write", path, cause) from None
+    # `np.savez` would take a result called `file` for its own parameter.
+    with replacing(path) as draft, zipfile.ZipFile(draft, "w") as archive:
+        for name, value in named_values(result):
+            if value is not None:
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.save(member, np.asarray(value))
