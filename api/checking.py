@@ -5,6 +5,7 @@ from pathlib import Path
 
 from einc.compiler.analysis import analyse
 from einc.compiler.frontend import Guess, Module, Parts, elaborate, guess, load_module, spoiled_by
+from einc.compiler.transform.derivative.written import expand_derivatives
 from einc.runtime.errors import Diagnostic, EincError, EincWarning
 from einc.runtime.signature import Declaration
 from einc.sources import read_source
@@ -38,7 +39,7 @@ def _of_kernel(module: Module, declaration: Declaration) -> Iterator[EincError |
     for _ in range(MOST_ERRORS_IN_A_KERNEL):
         guessed = guess(module, declaration.name, "f64", without)
         try:
-            program = analyse(elaborate(module, guessed.signature, without))
+            program = expand_derivatives(analyse(elaborate(module, guessed.signature, without)))
         except EincError as raised:
             warning = excuse(declaration, guessed, raised)
             yield warning or raised
