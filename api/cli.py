@@ -189,6 +189,27 @@ def graph(
             print(drawn.to_dot(), end="")
 
 
+@app.command()
+def export(
+    file: File,
+    to: Annotated[Literal["onnx", "torch", "keras"], typer.Option(help="The kind of model.")],
+    output: Annotated[Path, typer.Option("-o", "--output", metavar="PATH", help="A .onnx or a .py file.")],
+    call: Call = None,
+    weights: Annotated[
+        Path | None, typer.Option(metavar="W.npz", help="Arguments to store as the model's parameters.")
+    ] = None,
+) -> None:
+    """Write a model that runs without einc. It needs only the arguments that are known at compile time."""
+    from einc.exporting import exported, write_whole
+    from einc.values import read_arrays
+
+    _check_suffix(output, "-o", ".onnx" if to == "onnx" else ".py")
+    with diagnostics():
+        kernel, arguments = _kernel_and_arguments(file, call or [])
+        write_whole(output, exported(kernel, to, arguments, read_arrays(weights) if weights else {}))
+        print(f"exported {output}")
+
+
 def main() -> None:
     # Most of what a command allocates lasts to its end, so frequent collections only search it again.
     gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)

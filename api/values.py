@@ -37,17 +37,14 @@ def parse_value(text: str, mapped: bool = False) -> object:
     return _WORDS.get(plain.lower(), text)
 
 
-def _read_array(path: str, key: str | None, mapped: bool) -> np.ndarray:
+@contextlib.contextmanager
+def _opened(path: str, mapped: bool = False) -> Iterator["np.ndarray | np.lib.npyio.NpzFile"]:
     try:
-        if mapped and key is None and path.lower().endswith(".npy"):
-            return np.lib.format.open_memmap(Path(path).expanduser(), "r")
-        with open(Path(path).expanduser(), "rb") as file:
-            stored = np.load(file)
-            keys = [] if isinstance(stored, np.ndarray) else stored.files
-            if isinstance(stored, np.ndarray) and key is None:
-                return stored
-            if key in keys:
-                return np.asarray(stored[key])
+        if mapped and path.lower().endswith(".npy"):
+            yield np.lib.format.open_memmap(Path(path).expanduser(), "r")
+        else:
+            with open(Path(path).expanduser(), "rb") as file:
+                yield np.load(file)
     except OSError as cause:
         raise file_error("read", path, cause) from None
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error):
@@ -55,6 +52,24 @@ def _read_array(path: str, key: str | None, mapped: bool) -> np.ndarray:
         raise error(Diagnostic("bad-file", message)) from None
     except MemoryError:
         raise error(Diagnostic("limit", f"there is no memory for the array in `{path}`")) from None
+
+
+def read_arrays(path: Path) -> dict[str, np.ndarray]:
+    """All the arrays of a `.npz` file."""
+    with _opened(str(path)) as stored:
+        if not isinstance(stored, np.ndarray):
+            return {key: np.asarray(stored[key]) for key in stored.files}
+    message = f"`{path}` holds one array, with no name"
+    raise error(Diagnostic("bad-file", message, help="save them by name: `np.savez(path, W=W, bias=bias)`"))
+
+
+def _read_array(path: str, key: str | None, mapped: bool) -> np.ndarray:
+    with _opened(path, mapped) as stored:
+        keys = [] if isinstance(stored, np.ndarray) else stored.files
+        if isinstance(stored, np.ndarray) and key is None:
+            return stored
+        if key in keys:
+            return np.asarray(stored[key])
     message = f"`{path}` needs the name of an array" if key is None else f"`{path}` has no array `{key}`"
     choices = ", ".join(f"`{path}:{name}`" for name in keys)
     raise error(Diagnostic("bad-file", message, help=f"write one of {choices}" if keys else ""))
