@@ -11,9 +11,10 @@ from einc.compiler.explain.drawing import Drawing
 from einc.compiler.explain.overview import overview
 from einc.compiler.explain.structure import Structure
 from einc.compiler.explain.unrolled import unrolled
+from einc.drafts import replacing
 from einc.formats.dot import to_dot
 from einc.formats.mermaid import to_mermaid
-from einc.runtime.errors import Diagnostic, error, file_error
+from einc.runtime.errors import Diagnostic, error
 from einc.subjects import Subject
 
 SUFFIXES = (".svg", ".png", ".dot", ".mmd")
@@ -70,10 +71,8 @@ class Graph:
                     f"the name of a graph's file ends with one of {', '.join(SUFFIXES)}, unlike `{path}`"
                 )
                 raise error(Diagnostic("invalid-argument", message))
-        try:
-            Path(path).write_bytes(contents)
-        except OSError as cause:
-            raise file_error("write", path, cause) from None
+        with replacing(Path(path)) as draft:
+            draft.write_bytes(contents)
 
     def __repr__(self) -> str:
         return f"<einc graph of {self._subject.signature.kernel}>"

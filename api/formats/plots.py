@@ -1,6 +1,5 @@
 """Results as a picture: lines for series, and a heat map for tables."""
 
-import io
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from einc.compiler.schedule.report import FamilyReport
-from einc.runtime.errors import file_error
+from einc.drafts import replacing
 
 _MOST_LINES = 10
 _MOST_PANELS = 16
@@ -49,12 +48,8 @@ def plot(title: str, results: Mapping[str, object], families: Mapping[str, Famil
             _draw(figure, axes, panel)
         if not panels:
             places[0].barh(list(scalars), _drawable(np.array(list(scalars.values()))))
-        contents = io.BytesIO()
-        figure.savefig(contents, format=path.suffix[1:].lower())
-    try:
-        path.write_bytes(contents.getvalue())
-    except OSError as cause:
-        raise file_error("write", path, cause) from None
+        with replacing(path) as draft:
+            figure.savefig(draft, format=path.suffix[1:].lower())
 
 
 def _panel(name: str, cells: np.ndarray, family: FamilyReport | None) -> _Panel:

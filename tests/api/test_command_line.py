@@ -71,7 +71,8 @@ def test_only_a_fault_of_the_guessed_arguments_is_excused():
 def test_check_starts_no_code_generator():
     command = [sys.executable, "-X", "importtime", "-m", "einc", "check", "model.ein"]
     imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-    assert "lark" in imports and "numba" not in imports and "llvmlite" not in imports
+    modules = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
+    assert "lark" in modules and not modules & {"numba", "llvmlite", "matplotlib", "IPython"}
 
 
 def test_run_reads_each_kind_of_value():
