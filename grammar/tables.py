@@ -1,9 +1,14 @@
-"""The LALR tables, kept in the cache since they take longer to make than a file takes to check."""
+"""The LALR tables, which take longer to make than a file takes to check.
+
+They come with einc, as `tables.txt`; `write_tables` renews that after a change of the grammar. With another
+version of Lark, they are made once and kept in the cache.
+"""
 
 import hashlib
 import json
 from functools import cache
 from importlib.resources import files
+from pathlib import Path
 
 import lark
 from lark.grammar import Rule
@@ -12,17 +17,37 @@ from lark.lexer import TerminalDef
 from einc.grammar.postlexer import PostLexer
 from einc.runtime.cache import Entry, cache_folder, read_entry, remember
 
+_FOLDER = files("einc.grammar")
+
 
 @cache
 def lark_parser() -> lark.Lark:
     """Its tokens have yet to pass the post-lexer."""
-    grammar = files("einc.grammar").joinpath("ein.lark").read_text(encoding="utf-8")
-    key = hashlib.sha256(ascii((lark.__version__, grammar, PostLexer.always_accept)).encode()).hexdigest()
-    entry = read_entry(cache_folder(), key)
+    key, _, tables = _FOLDER.joinpath("tables.txt").read_text(encoding="ascii").partition("\n")
+    if key != _key(_grammar()):
+        tables = _cached_tables(_grammar())
+    return lark.Lark.load(json.loads(tables, object_hook=_with_integer_keys))
+
+
+def write_tables() -> None:
+    Path(__file__).with_suffix(".txt").write_text(f"{_key(_grammar())}\n{_tables(_grammar())}\n")
+
+
+def _grammar() -> str:
+    return _FOLDER.joinpath("ein.lark").read_text(encoding="utf-8")
+
+
+def _key(grammar: str) -> str:
+    digest = hashlib.sha256(ascii((grammar, PostLexer.always_accept)).encode()).hexdigest()
+    return f"{digest}-{lark.__version__}"
+
+
+def _cached_tables(grammar: str) -> str:
+    entry = read_entry(cache_folder(), _key(grammar))
     if entry is None:
         entry = Entry(b"", source=_tables(grammar))
-        remember(key, entry)
-    return lark.Lark.load(json.loads(entry.source, object_hook=_with_integer_keys))
+        remember(_key(grammar), entry)
+    return entry.source
 
 
 def _tables(grammar: str) -> str:
@@ -32,7 +57,7 @@ def _tables(grammar: str) -> str:
     )
     data, memo = made.memo_serialize([TerminalDef, Rule])
     data["options"] = {**data["options"], "postlex": None}
-    return json.dumps({"data": data, "memo": memo})
+    return json.dumps({"data": data, "memo": memo}, separators=(",", ":"))
 
 
 def _with_integer_keys(record: dict[str, object]) -> dict[int | str, object]:

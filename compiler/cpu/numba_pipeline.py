@@ -1,6 +1,6 @@
 """Has Numba compile a driver's source to LLVM text.
 
-A driver has only integers, loops and one intrinsic, so it needs few of Numba's passes. And it is optimised
+A driver has only integers, loops and one kind of call, so it needs few of Numba's passes. And it is optimised
 and made into machine code with its nests, so Numba's own optimiser and JIT are left out.
 """
 
@@ -8,22 +8,29 @@ and made into machine code with its nests, so Numba's own optimiser and JIT are 
 # mypy: allow-untyped-calls
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 from llvmlite import ir
-from numba.core import compiler, typed_passes, types, untyped_passes
+from numba.core import compiler, imputils, typed_passes, types, untyped_passes
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.compiler_machinery import PassManager
-from numba.core.registry import cpu_target
-from numba.extending import intrinsic
+from numba.core.cpu import CPUContext
+from numba.core.typing import templates
+from numba.core.typing.context import BaseContext
 
 from einc.compiler.cpu.code import I64, POINTER
-from einc.compiler.cpu.instructions import intrinsic as call_external
+from einc.compiler.cpu.instructions import intrinsic
 from einc.runtime.abi import Slot
 
 _SLOTS = types.CPointer(types.int64)
+_TYPING, _LOWERING = templates.Registry(), imputils.Registry()
+_BUILTINS = templates.Registry()
+_BUILTINS.functions, _BUILTINS.globals = (
+    templates.builtin_registry.functions,
+    templates.builtin_registry.globals,
+)
 _PASSES = (
     untyped_passes.TranslateByteCode,
     untyped_passes.FixupArgs,
@@ -46,7 +53,7 @@ class Driver:
     def call(self, builder: ir.IRBuilder, frame: ir.Value, nests: ir.Value) -> ir.Value:
         """In Numba's convention: the result and an exception come back through pointers. None is raised."""
         result, exception = builder.alloca(I64), builder.alloca(POINTER)
-        call_external(builder, self.name, ir.IntType(32), [result, exception, frame, nests])
+        intrinsic(builder, self.name, ir.IntType(32), [result, exception, frame, nests])
         return builder.load(result)
 
 
@@ -63,11 +70,38 @@ def _compiled(source: str) -> Driver:
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
     flags.error_model, flags.debuginfo = "numpy", False
     with global_compiler_lock:
-        typing, target = cpu_target.typing_context, cpu_target.target_context
+        target = _target()
         library = _Texts(target.codegen())
-        pipeline = _Pipeline(typing, target, library, (_SLOTS, _SLOTS), types.int64, flags, {})
+        pipeline = _Pipeline(target.typing_context, target, library, (_SLOTS, _SLOTS), types.int64, flags, {})
         compiled = pipeline.compile_extra(namespace["kernel"])
     return Driver(tuple(library.texts), compiled.fndesc.llvm_func_name)
+
+
+@cache
+def _target() -> CPUContext:
+    return _Target(_Typing())
+
+
+class _Typing(BaseContext):
+    """Knows Python's operators, but no attributes: any of those would have all of Numba loaded."""
+
+    def refresh(self) -> None:
+        from numba.core.typing import builtins  # noqa: F401
+
+        self.install_registry(_BUILTINS)
+        self.install_registry(_TYPING)
+
+
+class _Target(CPUContext):
+    """Loads only what drivers use. All of Numba's support for Python and NumPy takes half a second."""
+
+    def load_additional_registries(self) -> None:
+        from numba.cpython import builtins, iterators, numbers, rangeobj  # noqa: F401
+
+        self.install_registry(_LOWERING)
+
+    def post_lowering(self, mod: ir.Module, library: Any) -> None:
+        """A driver allocates nothing, so Numba's runtime is not linked in."""
 
 
 class _Pipeline(compiler.CompilerBase):
@@ -90,12 +124,21 @@ class _Texts(JITCodeLibrary):
         self.texts.append(str(ir_module))
 
 
-@intrinsic
-def _run(typing: Any, table: Any, number: Any, frame: Any) -> Any:
-    def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: list[ir.Value]) -> ir.Value:
-        address = builder.load(builder.gep(arguments[0], [arguments[1]]))
-        nest = builder.inttoptr(address, ir.FunctionType(ir.VoidType(), [arguments[2].type]).as_pointer())
-        builder.call(nest, [arguments[2]])
-        return builder.load(builder.gep(arguments[2], [I64(int(Slot.FAULT))]))
+def _run(nests: object, number: int, frame: object) -> int:
+    """Calls a nest and gives its status. It exists only in compiled code."""
+    raise NotImplementedError
 
-    return types.int64(_SLOTS, types.int64, _SLOTS), emit
+
+@_TYPING.register_global(_run)
+class _RunTyping(templates.ConcreteTemplate):
+    cases = (types.int64(_SLOTS, types.int64, _SLOTS),)
+
+
+@_LOWERING.lower(_run, _SLOTS, types.int64, _SLOTS)  # type: ignore[untyped-decorator]
+def _emit_run(context: Any, builder: ir.IRBuilder, signature: Any, arguments: list[ir.Value]) -> ir.Value:
+    nests, number, frame = arguments
+    address = builder.load(builder.gep(nests, [number]))
+    builder.call(
+        builder.inttoptr(address, ir.FunctionType(ir.VoidType(), [frame.type]).as_pointer()), [frame]
+    )
+    return builder.load(builder.gep(frame, [I64(int(Slot.FAULT))]))
