@@ -143,7 +143,7 @@ def _steps(
 def _enter(node: Reduce, renaming: _Renaming, path: _Path, terms: Terms) -> tuple[_Renaming, _Path]:
     start, stop = (_position(_renamed(bound, renaming), terms) for bound in (node.start, node.stop))
     name = traversal.fresh_name(node.index, path.bound.__contains__)
-    is_modest = all(_is_modest(bound, terms) for bound in (start, stop))
+    is_modest = all(_is_modest_bound(_renamed(bound, renaming), terms) for bound in (node.start, node.stop))
     own = index(name) if is_modest else terms.wide_index(name)
     inner = {variable: value for variable, value in renaming if variable != Variable(node.index)}
     if own != index(node.index):
@@ -158,6 +158,12 @@ def _renamed(expr: Expr, renaming: _Renaming) -> Expr:
 
 def _is_modest(value: Affine, terms: Terms) -> bool:
     return all(terms.meaning(variable).magnitude <= LARGEST_INDEX for variable, _ in value.terms)
+
+
+def _is_modest_bound(bound: Expr, terms: Terms) -> bool:
+    if isinstance(bound, Op) and bound.name in ("min", "max"):
+        return all(_is_modest_bound(operand, terms) for operand in bound.operands)
+    return _is_modest(_position(bound, terms), terms)
 
 
 def _position(expr: Expr, terms: Terms) -> Affine:

@@ -16,8 +16,8 @@ from einc.compiler.ir.expressions import Affine, Expr
 from einc.compiler.ir.traversal import free_indices
 from einc.runtime.signature import DType
 
-# Each piece is a loop nest to compile. Past this many, terms are selected instead.
-_MOST_PIECES = 8
+# Each piece is a loop nest to compile. Past this many more in a family, terms are selected instead.
+_MOST_EXTRA_PIECES = 8
 
 
 @dataclass(frozen=True)
@@ -35,12 +35,25 @@ class _Piece:
 
 
 def pieces_of(
-    domain: Domain, terms: Sequence[Term], indices: Sequence[str], dtype: DType, facts: Facts
-) -> list[tuple[Domain, Expr]]:
-    """Disjoint domains that make up the given one, each with the sum there."""
-    pieces = [_restricted(domain, terms, facts)]
+    domains: Sequence[Domain], terms: Sequence[Term], indices: Sequence[str], dtype: DType, facts: Facts
+) -> list[list[tuple[Domain, Expr]]]:
+    """For each of a family's domains, disjoint ones that make it up, each with the sum there."""
+    groups = [[_restricted(domain, terms, facts)] for domain in domains]
     for axis in range(len(indices)):
-        pieces = _cut(pieces, frozenset(indices[: axis + 1]), facts) or pieces
+        finer, room = [], _MOST_EXTRA_PIECES - sum(len(group) - 1 for group in groups)
+        for group in groups:
+            finer.append(_cut(group, frozenset(indices[: axis + 1]), len(group) + room, facts))
+            room -= len(finer[-1]) - len(group)
+            if room < 0:
+                break
+        else:
+            groups = finer
+    return [_joined(*each, indices, dtype, facts) for each in zip(domains, groups, strict=True)]
+
+
+def _joined(
+    domain: Domain, pieces: Sequence[_Piece], indices: Sequence[str], dtype: DType, facts: Facts
+) -> list[tuple[Domain, Expr]]:
     regions, zero = Regions(indices, facts), build.const(0, dtype)
     bodies: dict[Expr, list[Domain]] = {}
     for piece in pieces:
@@ -61,12 +74,10 @@ def _restricted(domain: Domain, terms: Sequence[Term], facts: Facts) -> _Piece:
     return _Piece(domain, tuple(kept))
 
 
-def _cut(pieces: Sequence[_Piece], names: frozenset[str], facts: Facts) -> list[_Piece] | None:
-    """The pieces cut wherever a term ends along these indices, unless that makes too many."""
+def _cut(pieces: Sequence[_Piece], names: frozenset[str], most: int, facts: Facts) -> list[_Piece]:
+    """The pieces cut wherever a term ends along these indices, or until there are too many."""
     done, pending = list[_Piece](), list(pieces)
-    while pending:
-        if len(done) + len(pending) > _MOST_PIECES:
-            return None
+    while pending and len(done) + len(pending) <= most:
         piece = pending.pop(0)
         cut = next((m for term in piece.terms for m in term.domain if _is_along(m, names)), None)
         if cut is None:
@@ -74,7 +85,7 @@ def _cut(pieces: Sequence[_Piece], names: frozenset[str], facts: Facts) -> list[
         else:
             sides = ((*piece.domain, side) for side in (-cut - 1, cut))
             pending[:0] = [_restricted(side, piece.terms, facts) for side in sides]
-    return done
+    return done + pending
 
 
 def _is_along(member: Affine, names: frozenset[str]) -> bool:

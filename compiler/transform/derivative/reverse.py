@@ -190,10 +190,11 @@ class _Reversal:
             regions = [(equation.domain, equation.span) for equation in kept]
             partial = array.partial or len(kept) < len(array.equations)
         terms = [share.term for share in self._shares_of(name)]
+        groups = pieces_of([domain for domain, _ in regions], terms, indices, array.dtype, self._facts)
         equations = tuple(
             Equation(own, piece, body, span)
-            for domain, span in regions
-            for piece, body in pieces_of(domain, terms, indices, array.dtype, self._facts)
+            for (_, span), group in zip(regions, groups, strict=True)
+            for piece, body in group
         )
         origin = replace(array.origin, name=array.origin.name and f"@{array.origin.name}")
         return Family(own, array.dtype, indices, *box(array), array.shape, equations, origin, partial)

@@ -31,7 +31,7 @@ class Branch(NamedTuple):
 
 @dataclass(frozen=True)
 class Link:
-    """A node changes by the change of `operand` times `factor`, or over `divisor`, summed along `path`."""
+    """A node changes by the change of `operand` times `factor` over `divisor`, summed along `path`."""
 
     operand: Expr
     factor: Expr | None = None
@@ -39,11 +39,9 @@ class Link:
     path: tuple[Range | Branch, ...] = ()
 
     def scaled(self, change: Expr) -> Expr:
-        if self.divisor is not None:
-            return op("div", change, self.divisor)
-        if self.factor is None:
-            return change
-        return op("neg", change) if build.literal(self.factor) == -1 else op("mul", change, self.factor)
+        if self.factor is not None:
+            change = op("neg", change) if build.literal(self.factor) == -1 else op("mul", change, self.factor)
+        return change if self.divisor is None else op("div", change, self.divisor)
 
 
 def links(node: Expr, value: Expr | None = None) -> list[Link]:
@@ -140,8 +138,8 @@ _Rule: TypeAlias = Callable[..., list[Link]]
 _RULES: dict[str, _Rule] = {
     "add": lambda y, a, b: [Link(a), Link(b)],
     "sub": lambda y, a, b: [Link(a), Link(b, _like(-1, y))],
-    "mul": lambda y, a, b: [Link(a, b), Link(b, a)],
-    "div": lambda y, a, b: [Link(a, divisor=b), Link(b, op("neg", op("div", y, b)))],
+    "mul": lambda y, a, b: [Link(a, op("add", a, a))] if a == b else [Link(a, b), Link(b, a)],
+    "div": lambda y, a, b: [Link(a, divisor=b), Link(b, op("neg", y), b)],
     "rem": _remainder,
     "mod": _remainder,
     "pow": _power,

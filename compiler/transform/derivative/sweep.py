@@ -139,13 +139,14 @@ class Sweep:
         """One flow for each set of axes. Where it is about to be used many times, it is computed once."""
         links = self._activity.links(node)
         spreads = any(isinstance(step, Range) for link in links for step in link.path)
-        if not spreads and len({link.operand for link in links}) == 1:
+        forks = spreads or len({link.operand for link in links}) > 1
+        if not forks and not any(link.factor or link.divisor for link in links):
             yield from map(self._merged, _grouped(flows))
             return
         narrow = [self._narrowed(node, self._merged(group)) for group in _grouped(flows)]
         for flow in map(self._merged, _grouped(narrow)):
             has_work = len({read for read in reads(flow.value) if read.subscripts}) > 1
-            if self._may_store and (arithmetic(flow.value) >= DEAR or (spreads and has_work)):
+            if forks and self._may_store and (arithmetic(flow.value) >= DEAR or (spreads and has_work)):
                 stored = self._parts.stored(flow.clean, flow.scope, f"{self._adjoint.array}.part")
                 flow = replace(flow, value=stored, source=flow.source and stored)
             yield flow
@@ -178,6 +179,10 @@ class Sweep:
             else:
                 scope = scope.inside(self._guarded(step, scope))
         factor, divisor = (each and value(each, scope) for each in (link.factor, link.divisor))
+        if divisor is not None and build.literal(divisor) is None and scope.unneeded_by(divisor):
+            # One division then serves a whole row.
+            inverse = op("div", build.const(1, divisor.dtype), divisor)
+            factor, divisor = inverse if factor is None else op("mul", factor, inverse), None
         scaled = replace(link, factor=factor, divisor=divisor).scaled(flow.value)
         return replace(flow, scope=scope, value=build.cast(scaled, link.operand.dtype))
 
