@@ -72,6 +72,7 @@ class Evaluator:
         }
         self._top = _Scope()
         self._sizes: dict[str, int] = {}
+        self._corners: dict[tuple[Affine, ...], Position] = {}
         self._cells: dict[tuple[str, Position], Any] = {}
         self._begun: set[tuple[str, Position]] = set()
         self._steps_unsettled: dict[tuple[str, Position], int] = {}
@@ -97,7 +98,7 @@ class Evaluator:
         if name in self._inputs:
             return self._inputs[name].copy()
         family = self._program.families[name]
-        cells = np.empty(self._position(family.shape, self._top), NUMPY_TYPES[family.dtype])
+        cells = np.empty(self._corner(family.shape), NUMPY_TYPES[family.dtype])
         for position in product(*map(range, cells.shape)):
             cells[position] = self.cell(family, position)
         return cells
@@ -107,7 +108,7 @@ class Evaluator:
 
     def positions(self, family: Family) -> Iterator[Position]:
         """Where equations define the family, short of the steps at which it has long settled."""
-        lower, upper = self._position(family.lower, self._top), self._position(family.upper, self._top)
+        lower, upper = self._corner(family.lower), self._corner(family.upper)
         ranges = list(map(range, lower, upper))
         if family.settling:
             ranges[family.settling.axis] = self._steps(family, family.settling.axis)[:1]
@@ -164,8 +165,11 @@ class Evaluator:
             total += factor * (self._sizes if is_size else scope.indices)[name]
         return total
 
-    def _position(self, exprs: Sequence[Affine], scope: _Scope) -> Position:
-        return tuple([self._integer(expr, scope) for expr in exprs])
+    def _corner(self, exprs: tuple[Affine, ...]) -> Position:
+        """A position that is made of sizes."""
+        if exprs not in self._corners:
+            self._corners[exprs] = tuple([self._integer(expr, self._top) for expr in exprs])
+        return self._corners[exprs]
 
     def _value(self, expr: Expr, scope: _Scope) -> _Work:
         match expr:
@@ -241,7 +245,7 @@ class Evaluator:
                 raise self._stray(read.array, position, read)
             return cells[position]
         family = self._program.families[read.array]
-        if read.span and read.span.plain and not _inside(position, self._position(family.shape, self._top)):
+        if read.span and read.span.plain and not _inside(position, self._corner(family.shape)):
             raise self._stray(read.array, position, read)
         if (family.name, position) in self._cells:
             return self._cells[family.name, position]
@@ -272,7 +276,7 @@ class Evaluator:
     def _define(self, family: Family, position: Position, read: Read | None) -> _Work:
         scope = self._top.inner(family.indices, position)
         equations = self._equations_at(family, scope)
-        is_hole = not self._analysed and _inside(position, self._position(family.shape, self._top))
+        is_hole = not self._analysed and _inside(position, self._corner(family.shape))
         if not equations and not is_hole:
             raise self._stray(family.name, position, read)
         self._verify_cell(family, position, equations)
@@ -285,7 +289,7 @@ class Evaluator:
 
     def _verify_cell(self, family: Family, position: Position, equations: list[Equation]) -> None:
         cell = f"{family.name}{list(position)}"
-        lower, upper = self._position(family.lower, self._top), self._position(family.upper, self._top)
+        lower, upper = self._corner(family.lower), self._corner(family.upper)
         if not all(low <= at < high for low, at, high in zip(lower, position, upper, strict=True)):
             raise CompilerBugError(f"{cell} lies outside its family's bounds, {lower} to {upper}")
         if any(equation.until is not None for equation in equations):
@@ -294,7 +298,7 @@ class Evaluator:
             raise CompilerBugError(f"{cell} is not defined by exactly one equation")
 
     def _steps(self, family: Family, axis: int) -> range:
-        steps = range(*self._position((family.lower[axis], family.upper[axis]), self._top))
+        steps = range(*self._corner((family.lower[axis], family.upper[axis])))
         return steps[::-1] if any(axis in equation.reverse for equation in family.equations) else steps
 
     def _until_settled(self, family: Family, first: Position) -> Iterator[Position]:
