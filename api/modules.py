@@ -4,8 +4,8 @@ import os
 from pathlib import Path
 
 from einc.kernels import Kernel
-from einc.options import Options
-from einc.packages import open_package
+from einc.options import Options, Target
+from einc.packages import open_package, read_index
 from einc.runtime.binding import spellings
 from einc.runtime.errors import Diagnostic, error
 from einc.runtime.signature import Source
@@ -16,8 +16,8 @@ from einc.units import Unit
 class Module:
     """The kernels of one source file. They are its only public attributes."""
 
-    def __init__(self, unit: Unit) -> None:
-        kernels = {name: Kernel(unit, name, Options()) for name in unit.declarations}
+    def __init__(self, unit: Unit, target: Target = "cpu") -> None:
+        kernels = {name: Kernel(unit, name, Options(target)) for name in unit.declarations}
         vars(self).update({spelling: kernels[name] for spelling, name in spellings(kernels).items()})
 
     def __repr__(self) -> str:
@@ -32,7 +32,9 @@ def load(path: str | os.PathLike[str]) -> Module:
     """The module in a `.ein` file, or in the folder of a built package."""
     if not isinstance(path, str | os.PathLike):
         raise error(Diagnostic("type-mismatch", f"`load` takes a path, not a `{type(path).__name__}`"))
-    return Module(open_package(Path(path)) if os.path.isdir(path) else Unit(read_source(path)))
+    if os.path.isdir(path):
+        return Module(open_package(Path(path)), read_index(Path(path)).target)
+    return Module(Unit(read_source(path)))
 
 
 def compile(text: str) -> Module:

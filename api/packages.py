@@ -6,8 +6,8 @@
     _code/             machine code, in the form of the cache
     _generated/        the readable source of each compilation
 
-The index's `format`, `source` and `files` keep their meaning in every version of einc, so that any version
-can fall back on the sources, or replace the build.
+The index's `format`, `source`, `files` and `target` keep their meaning in every version of einc, so that any
+version can fall back on the sources, or replace the build.
 """
 
 import json
@@ -15,6 +15,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from einc.options import Target
 from einc.runtime.errors import Diagnostic, error, file_error
 from einc.runtime.identity import compiler_identity, digest
 from einc.runtime.records import decode
@@ -28,13 +29,17 @@ SOURCES, CODE, GENERATED = "_sources", "_code", "_generated"
 
 @dataclass(frozen=True)
 class Index:
-    """`files` lists all that the build wrote. `seal` vouches for `declarations` and for the code."""
+    """`files` lists all that the build wrote. `seal` vouches for `declarations` and for the code.
+
+    `target` is what its kernels run on, unless they are told otherwise.
+    """
 
     format: int
     source: str
     files: list[str]
     declarations: object = None
     seal: object = None
+    target: Target = "cpu"
 
 
 def open_package(folder: Path) -> Unit:
@@ -61,7 +66,9 @@ def read_index(folder: Path) -> Index:
         data = None
     match data:
         case {"format": int(version), "source": str(source), "files": list(files)}:
-            return Index(version, source, list(map(str, files)), data.get("declarations"), data.get("seal"))
+            vouched = data.get("declarations"), data.get("seal")
+            target: Target = "cuda" if data.get("target") == "cuda" else "cpu"
+            return Index(version, source, list(map(str, files)), *vouched, target)
     raise error(Diagnostic("bad-file", f"`{path}` is damaged", help="delete the package and build it again"))
 
 

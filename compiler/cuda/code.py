@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from einc.compiler.cuda.formulas import equal
-from einc.compiler.ir.expressions import Expr, Read, index, integer, size
+from einc.compiler.ir.expressions import Affine, Expr, Read, index, integer, size
 from einc.compiler.ir.intervals import Range
 from einc.compiler.ir.loops import Advance, Buffer, Evaluate, Store
 from einc.runtime.errors import Diagnostic
@@ -176,6 +176,10 @@ class Branch:
 # On the host, a `Store` computes a scalar and an `Evaluate` makes a check.
 Step: TypeAlias = Store | Evaluate | Derive | Allocate | Release | Fetch | Launch | Branch
 Steps: TypeAlias = tuple[Step, ...]
+
+
+def name_of(variable: Affine) -> str:
+    return variable.terms[0][0].name
 
 
 def assign(cell: Read, value: Expr) -> Store:

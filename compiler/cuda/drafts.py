@@ -59,12 +59,13 @@ class Placement:
 class Schedule:
     """One way to run a stage. It is right where `possible` holds, and the best where it also `suits`.
 
-    `sizes` come before the choice. `description` is a template over the values `quoted`, and `drawbacks`
-    say when, and why, the schedule is a poor one.
+    `needs` says that in words. `sizes` come before the choice. `detail` is a template over the values
+    `quoted`, and `drawbacks` say when, and why, the schedule is a poor one.
     """
 
     kind: str
-    description: str
+    title: str
+    detail: str
     sizes: Steps
     steps: Steps
     quoted: tuple[Expr, ...] = ()

@@ -20,6 +20,7 @@ from einc.compiler.cuda.code import (
     Statement,
     When,
     bind,
+    name_of,
     statements,
 )
 from einc.compiler.cuda.collectives import Collectives
@@ -34,7 +35,6 @@ from einc.compiler.ir.expressions import Read, index, integer
 from einc.compiler.ir.intervals import Range
 from einc.compiler.ir.loops import Advance, Store
 from einc.compiler.ir.operators import is_float
-from einc.compiler.ir.traversal import free_indices
 from einc.runtime.errors import Diagnostic
 
 # NVVM may write a few iterations of a loop out, where that makes little code.
@@ -64,9 +64,7 @@ def emit(
     written |= {s.cell.array for s in statements(kernel.body) if isinstance(s, Shuffle)}
     memories = Memories(code, used_memories(kernel), pointers, written, team.shared)
     values = Evaluation(code, team, memories, given, pointers.get(STATUS), faults)
-    values.indices = {
-        name: at for place, at in ((THREAD, team.thread), (BLOCK, team.block)) for name in free_indices(place)
-    }
+    values.indices = {name_of(THREAD): team.thread, name_of(BLOCK): team.block}
     team.form(values.value(kernel.team.size))
     _Emitter(kernel, values).block(kernel.body)
 

@@ -161,7 +161,7 @@ class HostWriter:
         return self.faults.setdefault(fault, len(self.faults) + 1)
 
     def _value(self, expr: Expr, wraps: bool = False, guard: tuple[str, ...] = ()) -> str:
-        """A name or a literal. No operator can fail, so both branches are computed, and only checks have guards."""
+        """A name or a literal. No operator can fail, so only checks need the `guard` of their branch."""
         if expr in self._known:
             return self._known[expr]
         text = self._text(expr, wraps, guard)

@@ -105,7 +105,7 @@ def _clauses(
 def _main_values(
     loop: For, clauses: Sequence[Clause], carried: Sequence[Read]
 ) -> tuple[dict[Read, Expr], list[Affine]]:
-    """The carried cells in terms of earlier steps, by the clauses that serve most steps, and where those hold."""
+    """The carried cells in terms of earlier steps, by their usual clauses, and where those hold."""
 
     def weight(clause: Clause) -> tuple[bool, int]:
         starts, stops = ends(clause.guard, loop.index)

@@ -58,7 +58,10 @@ def _in_batches(draft: Draft, loop: Loop) -> Code:
     held = {cell: draft.registers(cell.array, cell.dtype, count)(offset) for cell in cells}
     step = Let(name, index(first) + offset * (-1 if loop.reverse else 1))
     loads = [assign(register, cell) for cell, register in held.items()]
-    body = [replace(s, value=replaced(s.value, held)) if isinstance(s, Store) else s for s in loop.body]
+    body = [
+        replace(s, value=replaced(s.value, dict[Expr, Expr](held.items()))) if isinstance(s, Store) else s
+        for s in loop.body
+    ]
     batch = tuple(written_out(f"{name}#ahead", count, step, *part) for part in (loads, body))
     left = remainder(length(loop.span), count)
     middle = plus(start, left) if loop.reverse else minus(stop, left)

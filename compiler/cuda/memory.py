@@ -21,7 +21,7 @@ Evaluator: TypeAlias = Callable[[Expr], ir.Value]
 
 
 class Memories:
-    """`pointers` are the device arrays. Nothing changes those that are not `written` while the kernel runs."""
+    """`pointers` are the device arrays. Only those that are `written` change while the kernel runs."""
 
     def __init__(
         self,

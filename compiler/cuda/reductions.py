@@ -41,7 +41,7 @@ _PART = index("#part")
 
 @dataclass(frozen=True)
 class _Split:
-    """After `steps`, `value` stands for the reduction. They have done all that the stage has to if `final`."""
+    """After `steps`, `value` stands for the reduction. If `final`, they have done the whole stage."""
 
     buffer: Buffer
     sizes: Steps
@@ -71,7 +71,7 @@ def in_parts(work: Work) -> Schedule | None:
     value = replaced(store.value, {node: split.value for node, split in splits.items()})
     whole = {**site.whole, **{split.buffer.name: split.buffer for split in splits.values()}}
     last = by_teams(
-        Work(replace(site, whole=whole), replace(lanes, body=(replace(store, value=value),)), {}), "cells"
+        Work(replace(site, whole=whole), replace(lanes, body=(replace(store, value=value),)), {}), "cell"
     )
     first = next(iter(splits.values()))
     steps = (
@@ -83,9 +83,8 @@ def in_parts(work: Work) -> Schedule | None:
     return replace(
         last,
         kind="product" if is_product else "parts",
-        description="a matrix product in tiles of 64 x 64, with its terms in {2} part(s)"
-        if is_product
-        else f"{last.description}, with the terms in {{2}} part(s)",
+        title="a matrix product in tiles of 64 x 64" if is_product else last.title,
+        detail=f"{'' if is_product else f'{last.detail}, '}with the terms in {{2}} part(s)",
         sizes=(*(step for split in splits.values() for step in split.sizes), *last.sizes),
         steps=steps,
         quoted=(*last.quoted, first.parts),
@@ -131,7 +130,7 @@ def _plain(site: Site, lanes: Lanes, node: Reduce) -> _Split | None:
     body = (assign(parts(_PART, numbered(lanes.spans)), some),)
     own = replace(lanes, spans=(Range("#part", integer(0), count), *lanes.spans), body=body)
     summing = by_teams(
-        Work(replace(site, whole={**site.whole, parts.buffer.name: parts.buffer}), own, {}), "parts"
+        Work(replace(site, whole={**site.whole, parts.buffer.name: parts.buffer}), own, {}), "part"
     )
     steps = (Branch(is_split, (*summing.sizes, *summing.steps)),)
     return _Split(

@@ -32,9 +32,10 @@ from einc.compiler.cuda.code import (
     When,
     assign,
     bind,
+    name_of,
     written_out,
 )
-from einc.compiler.cuda.drafts import Array, Draft, Placement, Schedule, allocation, plain_buffer
+from einc.compiler.cuda.drafts import Array, Draft, Schedule, allocation, plain_buffer
 from einc.compiler.cuda.formulas import (
     apply,
     at_most,
@@ -65,7 +66,7 @@ from einc.compiler.ir import build
 from einc.compiler.ir.expressions import FALSE, TRUE, Affine, Expr, Read, index, integer
 from einc.compiler.ir.intervals import Range
 from einc.compiler.ir.operators import is_float
-from einc.compiler.ir.traversal import reads, replaced, sizes_in
+from einc.compiler.ir.traversal import reads, replaced
 from einc.runtime.signature import ITEM_BYTES
 
 _WARPS, _STEPS = 8, 8
@@ -126,7 +127,7 @@ def scan_schedules(work: Work, lanes: Lanes, recurrence: Recurrence) -> list[Sch
         return _Kernel(draft, lanes, recurrence, layout, draft.use(flag)(0), draft.use(summaries))
 
     def with_flag(chosen: int, *steps: Steps) -> Steps:
-        before = Derive(*sizes_in(scanning), integer(chosen)), allocation(site, flag, zeroed=True)  # type: ignore[call-arg]
+        before = Derive(name_of(scanning), integer(chosen)), allocation(site, flag, zeroed=True)
         return *before, *(step for part in steps for step in part), Release(flag.name)
 
     launches = (
@@ -139,14 +140,12 @@ def scan_schedules(work: Work, lanes: Lanes, recurrence: Recurrence) -> list[Sch
     too_many = at_most(PROCESSORS * _ENOUGH_LANES, layout.lanes) if across else FALSE
     scan = Schedule(
         "scan",
-        "a warp-and-block scan along time for each of {0:,} lanes, in {1} x {2} blocks",
+        "a warp-and-block scan along time",
+        "{0:,} lane(s) in {1:,} x {2} blocks",
         sizes.sizes,
         with_flag(1, launches, again),
         (layout.lanes, layout.groups, layout.segments),
-        {
-            name: Placement(((TRUE, "registers"),), each.bytes, each.window)
-            for name, each in plain.placements.items()
-        },
+        {name: replace(each, places=((TRUE, "registers"),)) for name, each in plain.placements.items()},
         possible=both(
             build.inside((*lanes.guard, *recurrence.given)),
             below(0, layout.steps),
@@ -295,10 +294,10 @@ class _Kernel:
         )
 
     def _tile(self, exists: Expr) -> Code:
-        """Leaves in `so_far` the maps up to each thread's last steps, and in shared memory those of the warps."""
+        """Leaves the maps up to each thread's last steps in `so_far`, and the warps' in shared memory."""
         maps, layout, own, other = self.maps, self.layout, self.own, self.other
         # All loads come before the first shuffle, which they could not pass.
-        loading = (
+        loading: Code = (
             *(assign(held, build.const(0, held.dtype)) for held in self.loaded.values()),
             When(exists, tuple(assign(held, cell) for cell, held in self.loaded.items())),
         )
@@ -338,7 +337,7 @@ class _Kernel:
 
     def _shuffled(self, distance: int) -> Code:
         source = largest(_LANE - distance, 0)
-        body = (
+        body: Code = (
             *(Shuffle(into, cell, source) for into, cell in zip(self.other, self.own, strict=True)),
             When(at_most(distance, _LANE), self._set(self.own, self.maps.composed(self.other, self.own))),
         )

@@ -134,8 +134,8 @@ class _Lowering:
             if name in self.program.outputs:
                 yield name, whole_buffer(family, "output")
             elif name in users and name not in self.on_host:
-                if len(users[name]) > 1 or family.sampling or not family.equations or not family.indices:
-                    yield name, whole_buffer(family, "heap")
+                is_own = len(users[name]) == 1 and family.equations and family.indices and not family.sampling
+                yield from [] if is_own else [(name, whole_buffer(family, "heap"))]
 
     def _stage(self, step: Step, whole: Mapping[str, Buffer]) -> Steps:
         written = {compute.family: compute.indices for compute in computes(step)}
@@ -166,7 +166,7 @@ def _schedules(site: Site, step: Step) -> list[Schedule]:
         return scan_schedules(_work(site, lanes, for_teams=False), lanes, recurrence)
     if table := by_diagonals(context, lanes):
         work = _work(replace(site, context=table[0]), table[1], for_teams=True)
-        teams = by_teams(work, "tables, along their anti-diagonals")
+        teams = by_teams(work, "table, along its anti-diagonals")
         return [*filter(None, [None if lanes.spans else by_the_grid(work)]), replace(teams, kind="diagonals")]
     has_sums = any(long_reductions(compute.body, exact=site.exact) for compute in computes(step))
     if not has_sums and not any(isinstance(s, For) and s.lanes > 1 for s in statements(marked(lanes.body))):
@@ -174,14 +174,14 @@ def _schedules(site: Site, step: Step) -> list[Schedule]:
     inner = step.body if isinstance(step, Independent) else (step,)
     if not any(isinstance(each, Time) for each in inner):
         work = _work(site, lanes, for_teams=True)
-        return [in_parts(work) or by_teams(work, "cells")]
+        return [in_parts(work) or by_teams(work, "cell")]
     nests = tuple(nest for each in inner for nest in perfect_nests(each))
     work = _work(
         site,
         lanes_of(context, Independent(step.indices if isinstance(step, Independent) else (), nests)),
         True,
     )
-    found = by_the_grid(work), with_resident_weights(work), by_teams(work, "lanes, with the time loop inside")
+    found = by_the_grid(work), with_resident_weights(work), by_teams(work, "lane, with the time loop inside")
     return list(filter(None, found))
 
 

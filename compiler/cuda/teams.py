@@ -24,6 +24,7 @@ from einc.compiler.cuda.code import (
     When,
     bind,
     expressions,
+    name_of,
     statements,
 )
 from einc.compiler.cuda.drafts import Draft, Schedule, Site
@@ -103,9 +104,8 @@ def by_threads(work: Work, draft: Draft, only_if: Expr = TRUE) -> Schedule:
     in_order = any(isinstance(s, Loop) and not s.unrolled for s in statements(body))
     return Schedule(
         "threads",
-        "a thread for each of {0:,} lanes, with the time loop inside"
-        if in_order
-        else "a thread for each of {0:,} cells",
+        "a thread for each lane, with the time loop inside" if in_order else "a thread for each cell",
+        "{0:,} in all",
         draft.sizes,
         steps,
         (count,),
@@ -141,7 +141,8 @@ def by_teams(work: Work, what: str) -> Schedule:
     )
     return Schedule(
         "teams",
-        f"{{1}} threads for each of {{0:,}} {what}",
+        f"a team of threads for each {what}",
+        "{0:,} of {1} thread(s)",
         draft.sizes,
         steps,
         (count, team.size),
@@ -173,13 +174,14 @@ def by_the_grid(work: Work) -> Schedule | None:
     in_a_block = times(rounds(integer(LARGEST_BLOCK)), pieces(count, PROCESSORS))
     return Schedule(
         "grid",
-        "all {0} blocks share each step, and meet between steps",
+        "the whole grid on each step, with the time loop inside",
+        "{0} blocks",
         draft.sizes,
         draft.launch(code, team, blocks, LARGEST_BLOCK, LARGEST_BLOCK),
         (blocks,),
         placements,
         suits=below(times(count, plus(rounds(team.size), _MEETING_CELLS)), in_a_block),
-        needs="a step with work for many blocks, and few lanes",
+        needs="few lanes, and steps with work for many blocks",
     )
 
 
@@ -201,7 +203,7 @@ def over_lanes(lanes: Lanes, count: Expr, team: Team, blocks: Expr, teams: Expr,
             slot = quotient(THREAD, team.size)
             places = {RANK: remainder(THREAD, team.size), SLOT: slot, TEAM: plus(times(BLOCK, teams), SLOT)}
     lane = (*bind(unflattened(index("#lane"), lanes.spans)), When(build.inside(lanes.guard), body))
-    names = (Let(*free_indices(place), value) for place, value in places.items())  # type: ignore[call-arg]
+    names = (Let(name_of(place), value) for place, value in places.items())
     return *names, Loop(Range("#lane", TEAM, count), lane, stride)
 
 

@@ -3,6 +3,8 @@
 As on the CPU, Numba would take milliseconds for each statement, and ever more as a kernel grows.
 """
 
+# mypy: allow-untyped-calls
+
 import re
 import warnings
 from collections.abc import Callable, Sequence
@@ -71,7 +73,7 @@ def _numba_cuda() -> ModuleType:
             warnings.catch_warnings(),
         ):
             warnings.simplefilter("ignore")
-            import numba_cuda  # noqa: F401
+            import numba_cuda  # type: ignore[import-untyped]  # noqa: F401
             from numba import cuda
             from numba.cuda.cudadrv import nvvm
             from numba.cuda.descriptor import cuda_target
@@ -81,4 +83,4 @@ def _numba_cuda() -> ModuleType:
         raise missing_extra(f"compiling for it needs numba-cuda ({cause})") from None
     if not nvvm.is_available():
         raise missing_extra("compiling for it needs NVIDIA's NVVM library")
-    return cuda  # type: ignore[no-any-return]
+    return cuda

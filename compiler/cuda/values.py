@@ -11,7 +11,7 @@ from llvmlite import ir
 
 from einc.compiler.cuda.code import FAILED
 from einc.compiler.cuda.collectives import Collectives, Values
-from einc.compiler.cuda.instructions import BIT, I64, Instructions, constant, llvm_type
+from einc.compiler.cuda.instructions import BIT, I64, Instructions, Unrolling, constant, llvm_type
 from einc.compiler.cuda.memory import Memories
 from einc.compiler.cuda.sums import always_needed, is_long, is_shared
 from einc.compiler.ir import build
@@ -201,7 +201,7 @@ class Evaluation:
         self._rank = None if is_joint else rank
         first = builder.add(start, rank) if is_joint else start
         is_small = not is_long(node) and sum(isinstance(part, Reduce) for part in walk(node)) <= 2
-        unrolling = "full" if is_small and self._rank is None else None
+        unrolling: Unrolling = "full" if is_small and self._rank is None else None
         code.loop(first, lambda position: builder.icmp_signed("<", position, stop), add_term, unrolling)
         self.indices, self._known, self._rank = indices, known, rank
         totals: Values = [builder.load(slot) for slot in slots]

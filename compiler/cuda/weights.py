@@ -126,7 +126,8 @@ def with_resident_weights(work: Work) -> Schedule | None:
     weights = plus(0, *(times(volume(each.rows), length(each.terms)) for each in found))
     return Schedule(
         "block",
-        "a block of {1} threads for each of {0:,} lanes, with weights in registers and shared memory",
+        "a block for each sequence, with its weights in registers and shared memory",
+        "{0:,} of {1} threads",
         draft.sizes,
         steps,
         (count, threads),
@@ -329,7 +330,7 @@ class _Resident:
             Loop(Range("#term", self.done, index("#count")), self._add(_TERM, integer(0), packed)),
             assign(
                 self.partial(_WORKER),
-                reduce(lambda a, b: combined(node.reducer, a, b), totals[1:], totals[0]),
+                reduce(lambda a, b: combined(node.reducer, a, b), list[Expr](totals)),
             ),
         )
         return *self._place(*place), When(below(index("#row"), volume(self.contraction.rows)), body)

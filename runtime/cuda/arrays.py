@@ -56,7 +56,7 @@ class Allocator(Protocol):
     def stream(self) -> int: ...
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> View:
-        """In C order, or a `MemoryError`. Once its owner is dropped, later work on the stream may reuse it."""
+        """In C order, or a `MemoryError`. Once its owner goes, later work on the stream may reuse it."""
 
 
 @dataclass(frozen=True)
@@ -83,13 +83,23 @@ class DeviceArray:
         if count:
             weakref.finalize(self, self._memory.free).atexit = False
 
+    @staticmethod
+    def of(array: np.ndarray, device: Device) -> "DeviceArray":
+        plain = np.asarray(array, order="C")
+        with device.current():
+            copy = DeviceArray(device, DEFAULT_STREAM, plain.shape, plain.dtype)
+            if plain.size:
+                device.upload(copy.address, plain, DEFAULT_STREAM)
+                device.finish(DEFAULT_STREAM)
+        copy.hand_over()
+        return copy
+
     def __repr__(self) -> str:
         return f"<einc array of {self.dtype}, of shape {self.shape}, on GPU {self._device.number}>"
 
-    def hand_over(self) -> "DeviceArray":
+    def hand_over(self) -> None:
         """Call this once the cells are complete. From then on any stream may use them."""
         self._memory.stream = None
-        return self
 
     @property
     def __cuda_array_interface__(self) -> dict[str, object]:

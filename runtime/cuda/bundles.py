@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 
 @dataclass(frozen=True)
 class Kernel:
-    """`slots` is the `struct` format of the parameters, 8 bytes to each. A `cooperative` one's blocks meet."""
+    """`slots` is the `struct` format of the parameters, 8 bytes to each. `cooperative` blocks meet."""
 
     name: str
     ptx: str

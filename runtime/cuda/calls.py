@@ -133,7 +133,7 @@ class _Call:
         self._held.pop(address, None)
 
     def status(self) -> int:
-        """Where the first check to fail leaves the number of its fault, and then the values that it quotes."""
+        """Where the first check to fail leaves the number of its fault, and then the values quoted."""
         if not self._status:
             view = self._allocator.empty((1 + MAX_FAULT_VALUES,), _I64)
             self._status, self._held[view.address] = view.address, view

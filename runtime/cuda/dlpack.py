@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-CUDA, MANAGED = 2, 13
+CUDA = 2
 _KINDS = {0: "i", 1: "u", 2: "f", 5: "c", 6: "b"}
 
 _pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(

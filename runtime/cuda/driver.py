@@ -44,7 +44,7 @@ _OLDEST = (7, 5)
 @cache
 def _api() -> Any:
     try:
-        from cuda.bindings import driver
+        from cuda.bindings import driver  # type: ignore[import-untyped]
     except ImportError:
         raise missing_extra("the package cuda-bindings is not installed") from None
     try:

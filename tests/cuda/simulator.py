@@ -12,11 +12,18 @@ from pathlib import Path
 
 import numpy as np
 
-OPERATIONS = ["mov", "pack", "unpack", "selp", "cvt", "cvta", "bra", "call", "return", "ret", "membar", "prefetch", "bar", "warp", "shfl", "ld", "st", "atom", "add", "addc", "sub", "subc", "mul", "mad", "madc", "fma", "div", "rem", "min", "max", "abs", "neg", "and", "or", "xor", "not", "shl", "shr", "shf", "clz", "bfe", "bfi", "prmt", "setp", "sqrt", "rsqrt", "rcp", "ex2", "lg2", "copysign"]
-FLAGS = ["less", "equal", "greater", "unordered", "rz", "rm", "rp", "rni", "rzi", "rmi", "rpi", "sat", "hi", "wide", "cc", "left", "to", "acquire", "cas"]
+OPERATIONS = re.findall(
+    r"\w+",
+    """mov pack unpack selp cvt cvta bra call return ret membar prefetch bar warp shfl ld st atom add addc sub
+    subc mul mad madc fma div rem min max abs neg and or xor not shl shr shf clz bfe bfi prmt setp sqrt rsqrt
+    rcp ex2 lg2 copysign""",
+)
+FLAGS = re.findall(
+    r"\w+", "less equal greater unordered rz rm rp rni rzi rmi rpi sat hi wide cc left to acquire cas"
+)
 PROBLEMS = ["fine", "bad_address", "bad_mask", "deadlock", "too_long"]
 # Those that change nothing here. Any other is refused.
-IGNORED = set(["rn", "lo", "uni", "sync", "idx", "nc", "approx", "full", "ftz", "gl", "gpu", "L1", "wrap", "r", "add", "volatile"])
+IGNORED = re.findall(r"\w+", "rn lo uni sync idx nc approx full ftz gl gpu L1 wrap r add volatile")
 
 _ORDERED = {
     "lt": "less",
@@ -36,7 +43,8 @@ _MEANINGS = {
 _SPACES = {"shared": 1, "local": 2, "param": 3, "global": 4, "const": 4}
 _KINDS = {"b": 0, "u": 0, "s": 1, "f": 2}
 _DECLARATION = re.compile(
-    r"\.(local|param|global|const)\s+(?:\.align \d+\s+)?\.[a-z](\d+)\s+([\w$]+)(?:\[(\d+)\])?(?:\s*=\s*\{(.*)\})?"
+    r"\.(local|param|global|const)\s+(?:\.align \d+\s+)?\.[a-z](\d+)\s+([\w$]+)"
+    r"(?:\[(\d+)\])?(?:\s*=\s*\{(.*)\})?"
 )
 _FUNCTION = re.compile(
     r"\.(entry|func)\s+(?:\(([^)]*)\)\s*)?([\w$]+)\s*\(([^)]*)\)[^{;]*\{(.*?)\n\}\n", re.DOTALL
@@ -50,7 +58,23 @@ class SimulationError(AssertionError):
 class _Launch(ctypes.Structure):
     _fields_ = [
         (name, ctypes.c_int64)
-        for name in ["code", "constants", "regions", "parameters", "region_count", "registers", "local_bytes", "shared_bytes", "blocks", "threads", "together", "backward", "budget", "failed_at", "address"]
+        for name in [
+            "code",
+            "constants",
+            "regions",
+            "parameters",
+            "region_count",
+            "registers",
+            "local_bytes",
+            "shared_bytes",
+            "blocks",
+            "threads",
+            "together",
+            "backward",
+            "budget",
+            "failed_at",
+            "address",
+        ]
     ]
 
 

@@ -21,7 +21,7 @@ _SHARED_BY_DEFAULT, _ALIGNMENT = 48 * 1024, 256
 
 
 class StandIn:
-    """`launches` holds the name, blocks, threads and stream of each. Threads run last to first if `backward`."""
+    """`launches` holds the name, blocks, threads and stream of each. `backward` turns all threads round."""
 
     def __init__(self, processors=4, shared_bytes=227 * 1024, memory=2**30, devices=2, capability=(9, 0)):
         self.attributes = {
