@@ -129,12 +129,18 @@ class Code:
         return condition if lanes_of(condition) == 1 else self.operations.any_lane(self.active(condition))
 
     def branch(
-        self, condition: ir.Value, then: Callable[[], Values], otherwise: Callable[[], Values]
+        self,
+        condition: ir.Value,
+        then: Callable[[], Values],
+        otherwise: Callable[[], Values],
+        usual: bool | None = None,
     ) -> Values:
         builder = self.builder
         arms = builder.append_basic_block("then"), builder.append_basic_block("else")
         joined = builder.append_basic_block("joined")
-        builder.cbranch(condition, *arms)
+        jump = builder.cbranch(condition, *arms)
+        if usual is not None:
+            jump.set_weights([9, 1] if usual else [1, 9])
         results = []
         for block, arm in zip(arms, (then, otherwise), strict=True):
             builder.position_at_end(block)

@@ -10,9 +10,10 @@ from einc.runtime.signature import DType
 
 
 class Integers:
-    """Emits operators on `lanes` integers of one type."""
+    """Emits operators on `lanes` integers of one type. `converts_i64` is whether vectors of them become f64."""
 
-    def __init__(self, builder: ir.IRBuilder, dtype: DType, lanes: int) -> None:
+    def __init__(self, builder: ir.IRBuilder, dtype: DType, lanes: int, converts_i64: bool) -> None:
+        self.converts_i64 = converts_i64
         self.builder = builder
         self.dtype = dtype
         self.lanes = lanes
@@ -97,6 +98,8 @@ class Integers:
 
     def _divide(self, a: ir.Value, b: ir.Value) -> ir.Value:
         builder = self.builder
+        if self.bits == 64 and self.lanes > 1 and self.converts_i64:
+            return call_shared(builder, "quot.i64", [a, b], self._through_floats, inline=True)
         direct = builder.sdiv(a, b) if self.signed else builder.udiv(a, b)
         if self.lanes == 1 or self.bits == 64:
             return direct
@@ -108,4 +111,28 @@ class Integers:
         truncated = (builder.fptosi if self.signed else builder.fptoui)(ratio, a.type)
         return builder.select(
             intrinsic(builder, "llvm.is.constant", llvm_type("bool"), [b]), direct, truncated
+        )
+
+    def _through_floats(self, builder: ir.IRBuilder, operands: Sequence[ir.Value]) -> ir.Value:
+        """The quotient in f64 is at most one off, unless it is huge. A power of two is left to a shift."""
+        a, b = operands
+        own, floats = Integers(builder, self.dtype, self.lanes, True), llvm_type("f64", self.lanes)
+        top, bottom = own.absolute(a), own.absolute(b)
+        ratio = builder.fdiv(builder.uitofp(top, floats), builder.uitofp(bottom, floats))
+        huge = builder.or_(
+            builder.fcmp_ordered(">=", ratio, constant(2.0**50, "f64", self.lanes)),
+            builder.icmp_unsigned(">=", bottom, self.constant(2**62)),
+        )
+        is_shift = builder.and_(
+            intrinsic(builder, "llvm.is.constant", llvm_type("bool"), [b]),
+            builder.not_(any_lane(builder, own.compare("!=", builder.and_(b, builder.neg(b)), bottom))),
+        )
+        with builder.if_then(builder.or_(is_shift, any_lane(builder, huge)), likely=False):
+            builder.ret(builder.sdiv(a, b))
+        guess = builder.fptosi(ratio, a.type)
+        rest = builder.sub(top, builder.mul(guess, bottom))
+        guess = builder.add(guess, builder.zext(own.compare(">=", rest, bottom), a.type))
+        guess = builder.sub(guess, builder.zext(own.compare("<", rest, self.constant(0)), a.type))
+        return builder.select(
+            own.compare("<", builder.xor(a, b), self.constant(0)), builder.neg(guess), guess
         )

@@ -90,7 +90,7 @@ class Operations:
             return self._on_floats(name, dtype, operands)
         if name in _INTEGER_INSTRUCTIONS:
             return _INTEGER_INSTRUCTIONS[name](self.builder, *operands)
-        integers = Integers(self.builder, dtype, lanes_of(operands[0]))
+        integers = Integers(self.builder, dtype, lanes_of(operands[0]), self.processor.has_avx512)
         if name in _RELATIONS:
             return integers.compare(_RELATIONS[name], *operands)
         if name in ("min", "max"):

@@ -42,7 +42,7 @@ from einc.compiler.ir.loops import (
     Store,
     statements,
 )
-from einc.compiler.ir.traversal import substitute, variables, walk
+from einc.compiler.ir.traversal import free_indices, reads, substitute, variables, walk
 from einc.compiler.lower.access import is_unrolled, literal_count
 from einc.runtime.signature import ITEM_BYTES
 
@@ -51,6 +51,8 @@ _Instance = Mapping[Variable, Affine]
 _LARGEST_UNROLLED = 1200
 # A body this large hides the cost of masks, so it is emitted once, masked.
 _MASKED_THROUGHOUT = 500
+_FEW_CELLS = 6
+_SMALL_STEP = 30
 _STEPS_AFTER_A_REFUSAL = 1024
 
 
@@ -274,6 +276,10 @@ class Statements:
                 self.block(loop.body, _tile(loop, instances, loop.copies))
             return
         here, end = self.emitter.values([start, stop])
+        if left is None and len(instances) == 1 and _reads_itself_askew(loop):
+            few = builder.icmp_signed("<=", builder.sub(end, here), I64(_FEW_CELLS))
+            self._narrow(loop, instances, here, builder.select(few, end, here))
+            here = builder.select(few, end, here)
         if code.processor.has_masks and _is_better_in_one_pass(loop) and (left is None or left % loop.width):
             for copies in (8, 4, 2, 1):
                 here = self._ragged(loop, instances, here, end, copies) if copies <= loop.copies else here
@@ -419,6 +425,20 @@ def _is_better_in_one_pass(loop: For) -> bool:
         and not any(isinstance(s, For) and s.order == "scattered" for s in inner)
         and not any(isinstance(s, If) and any(m.coefficient(loop.index) for m in s.domain) for s in inner)
     )
+
+
+def _reads_itself_askew(loop: For) -> bool:
+    """Whether a small step loads vectors that straddle those it stored, and so waits until they are cached."""
+    match loop.body:
+        case (Store(array, subscripts, value),) if loop.lanes > 1 and _size(loop.body) <= _SMALL_STEP:
+            own = [at for at in subscripts if loop.index in free_indices(at)]
+            return len(subscripts) > 1 and any(
+                loop.index in free_indices(at) and at not in own
+                for read in reads(value)
+                if read.array == array
+                for at in read.subscripts
+            )
+    return False
 
 
 def _stores_bytes(block: Block) -> bool:

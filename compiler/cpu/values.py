@@ -14,6 +14,7 @@ from einc.compiler.cpu.instructions import constant, lanes_of, llvm_type, shuffl
 from einc.compiler.cpu.memory import Memory
 from einc.compiler.cpu.neighbours import between_others
 from einc.compiler.cpu.reductions import Reductions
+from einc.compiler.ir import build
 from einc.compiler.ir.expressions import Affine, Check, Const, Dim, Expr, Op, Read, Reduce, Select, index
 from einc.compiler.ir.loops import Buffer
 from einc.compiler.ir.operators import is_float
@@ -191,7 +192,10 @@ class Emitter:
             return list(map(self.shaped_for, nodes, results))
 
         if lanes_of(condition) == 1:
-            return code.branch(condition, lambda: arm(True), lambda: arm(False))
+            # A branch that gives a mere constant is for the edges.
+            constants = [build.literal(arm) is not None for arm in (nodes[0].then, nodes[0].otherwise)]
+            usual = constants[1] if constants[0] != constants[1] else None
+            return code.branch(condition, lambda: arm(True), lambda: arm(False), usual)
         unused = [ir.Constant(llvm_type(node.dtype, code.lanes.width), None) for node in nodes]
         then = code.where(condition, lambda: arm(True), unused)
         otherwise = code.where(code.builder.not_(condition), lambda: arm(False), unused)

@@ -181,3 +181,16 @@ def test_float_mode_flushes_subnormals_and_is_restored():
     loops = Loops(exact=False)
     assert loops(loops.add_operator("mul", "f32", 4), [1e-30, 1e-40], [1e-10, 1e10]).tolist() == [0, 0]
     assert np.float32(1e-30) * np.float32(1e-10) > 0
+
+
+def test_large_quotients_next_to_a_whole_number():
+    """Vectors of i64 are divided as floats, which round these the wrong way."""
+    random = np.random.default_rng(0)
+    bits = np.repeat(np.arange(1, 50), 48)
+    quotients, divisors = random.integers(1, 2**bits), random.integers(2, 2 ** (62 - bits))
+    tops = quotients * divisors + random.integers(-1, 2, len(bits))
+    signs = random.choice([-1, 1], (2, len(bits)))
+    loops = Loops(host())
+    symbol = loops.add_operator("quot", "i64", 8)
+    found = loops(symbol, tops * signs[0], divisors * signs[1])
+    assert (found == tops // divisors * signs[0] * signs[1]).all()
