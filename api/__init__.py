@@ -8,6 +8,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from einc.runtime.cuda.errors import DeviceError
 from einc.runtime.errors import (
     AllocationError,
     ArgumentError,
@@ -31,6 +32,7 @@ __all__ = [
     "AssertError",
     "BoundsError",
     "CompileError",
+    "DeviceError",
     "DivisionError",
     "EincError",
     "EincWarning",

@@ -15,6 +15,7 @@ from einc.runtime.arguments import as_input, convert
 from einc.runtime.arrays import Place, converted, real_array, refuse_masked
 from einc.runtime.binding import bind, spellings
 from einc.runtime.calls import Executable
+from einc.runtime.cuda.calls import CudaExecutable
 from einc.runtime.errors import Diagnostic, error
 from einc.runtime.foreign import Foreign, Input, cells
 from einc.runtime.identity import digest
@@ -43,8 +44,22 @@ class Code:
     def artifact(self) -> Artifact:
         return self.unit.artifact(self.signature, self.options.exact, self.options.target)
 
-    def executable(self) -> Executable:
+    def on_gpu(self) -> "Code":
+        return replace(self, options=replace(self.options, target="cuda"))
+
+    def for_target(self) -> Executable | CudaExecutable:
         return self.unit.executable(self.signature, self.options.exact, self.functions, self.options.target)
+
+    def executable(self) -> Executable:
+        """For what only the CPU has, such as its native entry."""
+        found = self.for_target()
+        assert isinstance(found, Executable)
+        return found
+
+    def cuda_executable(self) -> CudaExecutable:
+        found = self.for_target()
+        assert isinstance(found, CudaExecutable)
+        return found
 
 
 @dataclass(frozen=True)
@@ -71,7 +86,7 @@ class Call:
         """The call with one more transform, and a value of any library for each input that this adds."""
         adapter = _Adapter(framework=self.framework)
         added = [adapter.argument(*each) for each in extra]
-        return Call(self.code.then(transform), (*self.inputs, *added), adapter.framework)
+        return Call(adapter.placed(self.code.then(transform)), (*self.inputs, *added), adapter.framework)
 
     def argument(self, value: object, dtype: DType, place: Place) -> Argument:
         """The value as `then` would add it."""
@@ -96,7 +111,7 @@ class Call:
         return self.framework.bridge.run(self) if self.framework else self.run_on_host()
 
     def run_on_host(self) -> Any:
-        return self.code.executable().run(self.arrays(), self.code.options.thread_count())
+        return self.code.for_target().run(self.arrays(), self.code.options.thread_count())
 
 
 class Definition:
@@ -129,7 +144,7 @@ class Definition:
         kinds = arguments.signature.inputs()
         inputs = zip(arguments.inputs, (kind.dtype for _, kind in kinds), arguments.places, strict=True)
         code = self._code(arguments.signature, tuple(adapter.functions), symbolic=False)
-        return Call(code, tuple(Argument(*each) for each in inputs), adapter.framework)
+        return Call(adapter.placed(code), tuple(Argument(*each) for each in inputs), adapter.framework)
 
     def inspect(self, args: Sequence[object], kwargs: Mapping[str, object]) -> tuple[Code, Call | None]:
         """For reports, which need no arguments. Without any, there is no call and `float` is f64."""
@@ -168,6 +183,11 @@ class _Adapter:
 
     functions: list[Unit] = field(default_factory=list)
     framework: Framework | None = None
+    on_gpu: bool = False
+
+    def placed(self, code: Code) -> Code:
+        """Arrays on a GPU pick the target."""
+        return code.on_gpu() if self.on_gpu else code
 
     def adapt(self, value: object, place: Place) -> object:
         if isinstance(value, Definition):
@@ -184,9 +204,9 @@ class _Adapter:
                 mixed = f"mixes {self.framework.arrays} and {framework.arrays} in one call"
                 raise place.refusal(mixed, "pass one kind")
             self.framework = framework
-            return framework.bridge.describe(value, place)
-        if hasattr(value, "__cuda_array_interface__"):
-            raise place.refusal("is a CUDA array", "copy it to the host first", code="unsupported")
+            described = framework.bridge.describe(value, place)
+            self.on_gpu |= described.on_gpu
+            return described
         return value
 
     def argument(self, value: object, dtype: DType, place: Place) -> Argument:

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from einc.calls import Code
 from einc.runtime.abi import Manifest
 from einc.runtime.calls import Executable
+from einc.runtime.cuda.calls import CudaExecutable
 from einc.runtime.identity import key_for
 from einc.runtime.locking import TOOLCHAIN
 from einc.runtime.signature import DType, Structure
@@ -55,8 +56,8 @@ class Operation:
         return self.key
 
     @cached_property
-    def executable(self) -> Executable:
-        return self.code.executable()
+    def executable(self) -> Executable | CudaExecutable:
+        return self.code.for_target()
 
     @cached_property
     def manifest(self) -> Manifest:

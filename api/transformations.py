@@ -114,7 +114,7 @@ def jvp(
 
 
 def _outputs(call: Call) -> tuple[Any, list[DType]]:
-    manifest = call.code.executable().artifact.manifest
+    manifest = call.code.for_target().artifact.manifest
     return manifest.result, [port.dtype for port in manifest.outputs]
 
 

@@ -13,12 +13,13 @@ from pathlib import Path
 from traceback import walk_stack
 from typing import TYPE_CHECKING, Literal
 
-from einc.options import Target, check_target
+from einc.options import Target
 from einc.runtime.abi import Artifact
 from einc.runtime.cache import Entry, cache_folder, read_entry, remember
 from einc.runtime.calls import Executable
+from einc.runtime.cuda.calls import CudaExecutable
 from einc.runtime.errors import Diagnostic, EincWarning
-from einc.runtime.identity import digest, key_for
+from einc.runtime.identity import compiler_identity, digest, key_for
 from einc.runtime.locking import TOOLCHAIN
 from einc.runtime.signature import Declaration, FunctionKind, Signature, Source, flattened
 from einc.support import support
@@ -36,8 +37,13 @@ class Prebuilt:
     declarations: Mapping[str, Declaration]
 
 
-def prebuilt_key(stamp: str, signature: Signature, exact: bool) -> str:
-    return key_for("built", stamp, signature, exact)
+def prebuilt_key(stamp: str, signature: Signature, exact: bool, target: Target = "cpu") -> str:
+    return _key(target, "built", stamp, signature, exact)
+
+
+def _key(target: Target, *content: object) -> str:
+    """PTX is the same whatever the host's processor."""
+    return key_for(*content) if target == "cpu" else digest(compiler_identity(), target, *content)
 
 
 class Unit:
@@ -47,7 +53,7 @@ class Unit:
         self._source = source
         self._prebuilt = prebuilt
         self._module: frontend.Module | None = None
-        self._executables: dict[tuple[object, ...], Executable] = {}
+        self._executables: dict[tuple[object, ...], Executable | CudaExecutable] = {}
         # The same file, named so that it can be found from any working directory.
         self.anchored_source = Source(source.text, source.path and os.path.abspath(source.path))
         self.declarations = prebuilt.declarations if prebuilt else self.module.declarations
@@ -65,7 +71,7 @@ class Unit:
 
     def executable(
         self, signature: Signature, exact: bool, functions: Sequence["Unit"], target: Target = "cpu"
-    ) -> Executable:
+    ) -> Executable | CudaExecutable:
         """`functions` are the units of the kernels among the arguments.
 
         Two loads of one file have the same `FunctionKind`, though a module that it uses may have changed.
@@ -78,21 +84,23 @@ class Unit:
         return self._executables[key]
 
     def artifact(self, signature: Signature, exact: bool, target: Target = "cpu") -> Artifact:
-        check_target(target)
         if self._prebuilt:
-            built = read_entry(self._prebuilt.code_folder, prebuilt_key(self.stamp, signature, exact))
+            built = read_entry(self._prebuilt.code_folder, prebuilt_key(self.stamp, signature, exact, target))
             if built:
                 return built.artifact()
         with TOOLCHAIN:
             # The compiler reads the modules of function arguments as they are now.
             kinds = flattened(kind for _, kind in signature.arguments)
             passed = [_load_module(kind.source).sources for kind in kinds if isinstance(kind, FunctionKind)]
-            key = key_for(self.module.sources, passed, signature, exact)
+            key = _key(target, self.module.sources, passed, signature, exact)
             if cached := read_entry(cache_folder(), key):
                 return cached.artifact()
-            from einc.compiler.pipeline import Settings, compile_kernel
+            from einc.compiler import pipeline
 
-            artifact = compile_kernel(self.module, signature, Settings(exact=exact))
+            if target == "cuda":
+                artifact = pipeline.compile_for_cuda(self.module, signature, exact)
+            else:
+                artifact = pipeline.compile_kernel(self.module, signature, pipeline.Settings(exact=exact))
         remember(key, Entry.of(artifact))
         return artifact
 
@@ -102,10 +110,12 @@ class Unit:
 
             return default_signature(self.module, kernel, float_type)
 
-    def _link(self, signature: Signature, exact: bool, target: Target) -> Executable:
+    def _link(self, signature: Signature, exact: bool, target: Target) -> Executable | CudaExecutable:
         artifact = self.artifact(signature, exact, target)
         for warning in artifact.manifest.warnings:
             _warn(warning)
+        if target == "cuda":
+            return CudaExecutable(artifact)
         return Executable(artifact, support(self._prebuilt.code_folder) if self._prebuilt else support())
 
 

@@ -23,6 +23,7 @@ class Foreign:
     shape: tuple[int, ...]
     read: Callable[[Any, Place], np.ndarray]
     weak: bool = False
+    on_gpu: bool = False
 
     @property
     def ndim(self) -> int:

@@ -58,7 +58,12 @@ TORCH = Framework(
 )
 JAX = Framework("JAX arrays", "jax", ("Array",), "einc.frameworks.jax_arrays")
 DASK = Framework("Dask arrays", "dask.array", ("Array",), "einc.streams.dask_arrays")
-_FRAMEWORKS = (TORCH, JAX, DASK)
+CUPY = Framework("CuPy arrays", "cupy", ("ndarray",), "einc.frameworks.cupy_arrays", methodcaller("copy"))
+_CUDA_ARRAYS = "einc.frameworks.cuda_arrays"
+CUDA = Framework("CUDA arrays", "", (), _CUDA_ARRAYS, lambda array: import_module(_CUDA_ARRAYS).copied(array))
+_FRAMEWORKS = (TORCH, JAX, DASK, CUPY)
+# DLPack's numbers for a GPU's own memory and for managed memory.
+_CUDA_DEVICES = (2, 13)
 
 
 def framework_of(value: object) -> Framework | None:
@@ -66,8 +71,10 @@ def framework_of(value: object) -> Framework | None:
         # Another thread may be half-way through importing the library.
         module = sys.modules.get(framework.module)
         if module and any(isinstance(value, getattr(module, name, ())) for name in framework.array_classes):
-            return framework
-    return None
+            return CUDA if framework is JAX and hasattr(value, "__cuda_array_interface__") else framework
+    if hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] in _CUDA_DEVICES:
+        return CUDA
+    return CUDA if hasattr(value, "__cuda_array_interface__") else None
 
 
 def wrapped(result: object, framework: Framework, place: Place) -> Any:

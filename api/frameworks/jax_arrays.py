@@ -11,6 +11,7 @@ from einc.frameworks.jax_values import from_numpy, held_type
 from einc.frameworks.precision import narrow_type, narrowed
 from einc.operations import operation_of
 from einc.runtime.arrays import Place, real_array
+from einc.runtime.errors import Diagnostic, error
 from einc.runtime.foreign import Foreign
 from einc.runtime.structures import mapped
 
@@ -47,6 +48,10 @@ def run(call: Call) -> Any:
 def _traced(call: Call) -> Any:
     from einc.frameworks.jax_primitives import applied  # it needs the compiler
 
+    if call.code.options.target == "cuda":
+        message = "JAX can trace only kernels that run on the CPU"
+        hint = "call this one outside `jax.jit`, and take its gradients with `einc.grad` or `einc.vjp`"
+        raise error(Diagnostic("unsupported", message, call.code.declaration.span, help=hint))
     operation = operation_of(call.code)
     outputs = applied(operation, list(map(_operand, call.inputs)), tuple(map(_known, call.inputs)))
     return mapped(outputs.__getitem__, operation.program.result)

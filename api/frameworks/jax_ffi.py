@@ -50,7 +50,7 @@ def through_xla(
             for result, port in zip(results, manifest.outputs, strict=True)
         ]
         number = int(digest(operation.key)[:15], 16)
-        enlist(_handler(), number, operation.executable, operation.threads)
+        enlist(_handler(), number, operation.code.executable(), operation.threads)
         outputs = jax.ffi.ffi_call(_TARGET, made)(*operands, kernel=np.int64(number))
         return [_converted(output, result.dtype) for output, result in zip(outputs, results, strict=True)]
 

@@ -32,14 +32,14 @@ def describe(tensor: torch.Tensor | torch.SymInt | torch.SymFloat, place: Place)
     if isinstance(tensor, torch.SymFloat):
         held = scalar(1, torch.float64) * cast(float, tensor)
         return Foreign(held, np.dtype(np.float64), (), lambda *_: np.array(float(tensor)), weak=True)
-    if tensor.device.type not in ("cpu", "meta"):
+    if tensor.device.type not in ("cpu", "cuda", "meta"):
         raise place.refusal(f"is on the device `{tensor.device}`", "pass `x.cpu()`", code="unsupported")
     if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
         raise place.refusal("is a sparse, nested or quantized tensor", "pass a dense one", code="unsupported")
     if tensor.dtype not in _NUMPY_TYPES:
         raise place.refusal(f"is a tensor of `{tensor.dtype}`", "convert it first, as in `x.float()`")
     dtype = real_array(np.empty(0, _NUMPY_TYPES[tensor.dtype]), place, floats_wanted=False).dtype
-    return Foreign(tensor, dtype, tuple(tensor.shape), _cells)
+    return Foreign(tensor, dtype, tuple(tensor.shape), _cells, on_gpu=tensor.is_cuda)
 
 
 def from_numpy(array: np.ndarray, place: Place) -> torch.Tensor:
@@ -48,7 +48,16 @@ def from_numpy(array: np.ndarray, place: Place) -> torch.Tensor:
 
 
 def run(call: Call) -> Any:
-    return result_of(operation_of(call.code), list(map(operand, call.inputs)), narrow_type(call))
+    inputs = list(map(operand, call.inputs))
+    if device := next((x.device for x in inputs if isinstance(x, torch.Tensor) and x.is_cuda), None):
+        # NumPy's arrays and Python's lists are copied there.
+        inputs = [
+            x.to(device)
+            if isinstance(x, torch.Tensor) and x.ndim and not isinstance(each.array, Foreign)
+            else x
+            for x, each in zip(inputs, call.inputs, strict=True)
+        ]
+    return result_of(operation_of(call.code), inputs, narrow_type(call))
 
 
 def result_of(operation: Operation, inputs: Sequence[Operand], narrow: torch.dtype | None) -> Any:

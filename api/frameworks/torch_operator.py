@@ -11,9 +11,11 @@ import numpy as np
 import torch
 from torch.autograd import forward_ad
 
+from einc.frameworks.cuda_tensors import on_device
 from einc.operations import Operation, operation_named, output_types, tangent_outputs
 from einc.runtime.abi import Port
 from einc.runtime.arrays import Place, converted
+from einc.runtime.cuda.calls import CudaExecutable
 from einc.runtime.dtypes import NUMPY_TYPES
 from einc.runtime.errors import Diagnostic, error
 from einc.runtime.signature import DType
@@ -153,6 +155,15 @@ def _on_host(key: str, tensors: Sequence[torch.Tensor | None], integers: Sequenc
     return [torch.from_numpy(array) for array in operation.executable.outputs(arrays, operation.threads)]
 
 
+def _on_gpu(key: str, tensors: Sequence[torch.Tensor | None], integers: Sequence[int]) -> list[torch.Tensor]:
+    operation, inputs = _operands(key, tensors, integers)
+    executable = operation.executable
+    # A graph that was traced on the CPU may be given CUDA tensors.
+    if not isinstance(executable, CudaExecutable):
+        executable = operation.code.on_gpu().cuda_executable()
+    return on_device(executable, inputs)
+
+
 def _array(operand: Operand, port: Port) -> np.ndarray:
     if not isinstance(operand, torch.Tensor):
         return np.array(operand, NUMPY_TYPES[port.dtype])
@@ -177,5 +188,6 @@ def _fake(key: str, tensors: Sequence[torch.Tensor | None], integers: Sequence[i
 
 
 _LIBRARY.impl("call", _on_host, "CPU")
+_LIBRARY.impl("call", _on_gpu, "CUDA")
 _LIBRARY.impl("call", _tracked, "Autograd")
 torch.library.register_fake(_CALL, _fake, lib=_LIBRARY)
