@@ -9,6 +9,7 @@ from functools import cache
 import llvmlite.binding as llvm
 
 from einc.runtime.locking import TOOLCHAIN
+from einc.runtime.postponing import ctrl_c_postponed
 
 _LENGTH_BYTES = 8
 
@@ -20,7 +21,7 @@ class Library:
     name: str
 
     def __getitem__(self, symbol: str) -> int:
-        with TOOLCHAIN:
+        with TOOLCHAIN, ctrl_c_postponed():
             found = _linker().lookup(self.name, symbol)
             # A tracker that is collected unloads its code, in which other threads may still be running.
             found.detach()
@@ -47,7 +48,7 @@ def load(*objects: bytes) -> Library:
     A symbol that the process lacks fails the first look-up, rather than the first call.
     """
     name = hashlib.sha256(bundled(objects)).hexdigest()
-    with TOOLCHAIN:
+    with TOOLCHAIN, ctrl_c_postponed():
         if name not in _libraries:
             builder = llvm.JITLibraryBuilder().add_current_process()
             for code in objects:

@@ -12,10 +12,12 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import TypeAlias
 
-import islpy as isl
-
 from einc.compiler.ir import build
 from einc.compiler.ir.expressions import Affine, Expr, Variable, integer
+from einc.runtime.postponing import ctrl_c_postponed
+
+with ctrl_c_postponed():
+    import islpy as isl
 
 # For each constraint. They are kept low since the numbers in a hard question grow as it goes on.
 _OPERATIONS_TO_SAMPLE = 40

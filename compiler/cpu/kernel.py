@@ -10,7 +10,6 @@ from einc.compiler.cpu.driver import driver_source, nests
 from einc.compiler.cpu.float_mode import enter_float_mode, leave_float_mode
 from einc.compiler.cpu.frame import Frame
 from einc.compiler.cpu.functions import Functions
-from einc.compiler.cpu.numba_pipeline import Driver, compile_driver
 from einc.compiler.cpu.objects import objects
 from einc.compiler.cpu.parts import parts
 from einc.compiler.cpu.processor import Processor
@@ -21,6 +20,10 @@ from einc.compiler.ir.traversal import reads, sizes_in
 from einc.compiler.transform.editing import uses
 from einc.runtime.abi import ENTRY, Artifact, Manifest, Slot
 from einc.runtime.loading import bundled
+from einc.runtime.postponing import ctrl_c_postponed
+
+with ctrl_c_postponed():
+    from einc.compiler.cpu.numba_pipeline import Driver, compile_driver
 
 _OF_FRAME = ir.FunctionType(I64, [POINTER])
 _GUARD = ir.FunctionType(I64, [_OF_FRAME.as_pointer(), POINTER])
@@ -50,7 +53,8 @@ def llvm_modules(
     functions = Functions(module, routine.program, frame, processor, machine)
     table = [functions.nest(nest, f"nest{number}") for number, nest in enumerate(nests(routine))]
     source = driver_source(routine, frame)
-    driver = compile_driver(source)
+    with ctrl_c_postponed():
+        driver = compile_driver(source)
     _entry(module, frame, _body(module, table, driver, machine.exact))
     return [module, *driver.modules], frame, source
 

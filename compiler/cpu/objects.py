@@ -14,6 +14,7 @@ from einc.compiler.cpu.parallel import in_parallel
 from einc.compiler.cpu.parts import Part
 from einc.compiler.cpu.processor import Processor
 from einc.compiler.cpu.symbols import undefined_symbols
+from einc.runtime.postponing import ctrl_c_postponed
 
 _MATHS = ("atan2", "ceil", "cos", "floor", "fmod", "pow", "rint", "sin", "sqrt", "tan", "trunc")
 
@@ -65,7 +66,7 @@ def assembly(modules: Sequence[ir.Module | str], processor: Processor, exported:
 
 
 def _machine_code(part: Part, processor: Processor, as_object: bool) -> bytes:
-    with _target_machine(processor, part.is_cold) as machine:
+    with ctrl_c_postponed(), _target_machine(processor, part.is_cold) as machine:
         return unlocked.emit(machine, _optimised(part, processor, machine), as_object)
 
 

@@ -9,6 +9,7 @@ from contextlib import suppress
 from threading import Thread
 from typing import TypeVar
 
+from einc.runtime.postponing import ctrl_c_postponed
 from einc.runtime.threads import available_cores
 
 _MOST_THREADS = 8
@@ -41,8 +42,9 @@ def in_parallel(work: Callable[[_Item], _Result], items: Sequence[_Item]) -> lis
         take_turns()
     finally:
         waiting.clear()
-        for helper in helpers:
-            helper.join()
+        with ctrl_c_postponed():
+            for helper in helpers:
+                helper.join()
     if failures:
         raise failures[0]
     return [results[place] for place in range(len(items))]

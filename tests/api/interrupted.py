@@ -4,6 +4,7 @@ import ctypes
 import signal
 import sys
 import threading
+import time
 import traceback
 
 import numpy as np
@@ -77,6 +78,23 @@ def workload(name, sizes, endless):
     chosen = WORKLOADS[name]
     kernel, short = getattr(einc.load(chosen.path), name).options(threads=3), chosen.inputs(*sizes)
     stops(kernel, short, chosen.answer(*short), chosen.inputs(*endless))
+
+
+def first_compilation():
+    """The signal comes from within, so that it is sure to meet Numba half imported."""
+
+    class Interrupter:
+        def find_spec(self, name, *_):
+            if name == "numba.core.types.functions":
+                signal.raise_signal(signal.SIGINT)
+
+    sys.meta_path.insert(0, Interrupter())
+    try:
+        einc.compile(f"let x = {time.time_ns()}").main()
+    except KeyboardInterrupt:
+        assert einc.compile(f"let x = {time.time_ns()} * 0 + 7").main() == {"x": 7}
+    else:
+        raise AssertionError("the compilation went on")
 
 
 def scalar_loop():

@@ -9,12 +9,14 @@ from pathlib import Path
 
 import pytest
 
+COMMAND = [sys.executable, "-m", "tests.api.interrupted"]
+ROOT = Path(__file__).parents[2]
+
 
 @pytest.fixture(scope="module")
 def child():
-    command = [sys.executable, "-m", "tests.api.interrupted"]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen(command, cwd=Path(__file__).parents[2], text=True, bufsize=1, **pipes) as process:
+    with subprocess.Popen(COMMAND, cwd=ROOT, text=True, bufsize=1, **pipes) as process:
         yield process
     assert process.returncode == 0
 
@@ -35,3 +37,10 @@ def test_a_call_is_interrupted(child, case):
         child.send_signal(signal.SIGINT)
     patience.cancel()
     assert line == "passed\n"
+
+
+def test_the_first_compilation_is_interrupted():
+    done = subprocess.run(
+        COMMAND, cwd=ROOT, input="first_compilation", text=True, capture_output=True, timeout=60
+    )
+    assert done.stdout == "passed\n", done.stderr
