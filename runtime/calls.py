@@ -1,5 +1,6 @@
 """Runs compiled kernels."""
 
+import copy
 import math
 import struct
 from collections.abc import Callable, Mapping, Sequence
@@ -54,6 +55,12 @@ class Executable:
         outcome = self._plain_calls[threads](tuple(x if x.ndim else x.item() for x in inputs))
         assert outcome is not None, "the inputs were not converted for this kernel"
         return self._completed(outcome)
+
+    def on_pool(self, pool_slots: Mapping[Slot, int]) -> "Executable":
+        """The same code on the threads of another `Slot.SPREAD`. Ctrl-C waits for its calls to end."""
+        other = copy.copy(self)
+        other._pool_slots, other._guard, other._plain_calls = pool_slots, 0, {}
+        return other
 
     def header(self, threads: int) -> dict[int, int]:
         """The slots that a caller of `entry` sets before the inputs; the others start as 0."""
