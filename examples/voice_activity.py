@@ -1,4 +1,4 @@
-"""Find the speech in a clip with Silero's published weights, and compare with the original model.
+"""Find the speech in a clip frame by frame, with Silero's published weights, and compare with the original.
 
 It needs the program espeak-ng, which speaks the clip, and:
 
@@ -32,7 +32,7 @@ def spoken(text):
 
 def original(sound):
     session = onnxruntime.InferenceSession(PUBLISHED / "silero_vad.onnx")
-    padded = np.pad(sound, (CONTEXT, -len(sound) % CHUNK))
+    padded = np.pad(sound, (CONTEXT, 0))
     state, found = np.zeros((2, 1, 128), np.float32), []
     for at in range(0, len(sound), CHUNK):
         chunk = padded[None, at : at + CONTEXT + CHUNK]
@@ -44,6 +44,7 @@ def original(sound):
 pause = np.zeros(RATE)
 sound = np.concatenate([pause, spoken("Is anybody there?"), pause, spoken("Only a recurrence."), pause])
 sound = (sound + np.random.default_rng(0).normal(scale=0.003, size=len(sound))).astype(np.float32)
+sound = np.pad(sound, (0, -len(sound) % CHUNK))
 
 weights = load_file(PUBLISHED / "silero_vad_16k.safetensors")
 *convolutions, head = (
@@ -53,7 +54,11 @@ weights = load_file(PUBLISHED / "silero_vad_16k.safetensors")
 lstm = tuple(weights[f"lstm_cell.{name}"] for name in ("weight_ih", "weight_hh", "bias_ih", "bias_hh"))
 
 model = einc.load(Path(__file__).with_suffix(".ein"))
-probability = model.speech(sound, weights["stft_conv.weight"], *convolutions, lstm, head)
+layers = dict(zip(("conv1", "conv2", "conv3", "conv4"), convolutions, strict=True))
+listen = model.speech.stream("N", fourier=weights["stft_conv.weight"], **layers, lstm=lstm, head=head)
+
+# The stream keeps the LSTM's state and the end of the last frame. Pieces of any length would do.
+probability = np.concatenate([listen(frame) for frame in sound.reshape(-1, CHUNK)])
 
 expected = original(sound)
 np.testing.assert_allclose(probability, expected, atol=1e-4)

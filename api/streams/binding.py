@@ -10,11 +10,12 @@ import numpy as np
 
 from einc.calls import Argument, Call, Code, Definition
 from einc.compiler.transform.stream import StreamForm
-from einc.frameworks import Framework
+from einc.frameworks import Framework, framework_of
 from einc.runtime.arguments import float_default
 from einc.runtime.arrays import Place
 from einc.runtime.binding import bind
 from einc.runtime.errors import Diagnostic, error
+from einc.runtime.foreign import Foreign
 from einc.runtime.signature import ArrayKind, Declaration, DType, Kind, ListKind, Signature, TupleKind
 from einc.runtime.transforms import Streamed
 from einc.streams.forms import empty_chunks, first_state, form_of
@@ -40,6 +41,11 @@ class Binding:
     def likes(self) -> list[np.ndarray]:
         return empty_chunks(self.form, self.inputs)
 
+    @cached_property
+    def _fixed_framework(self) -> Framework | None:
+        arrays = (self.inputs[number].array for number in self.request.fixed)
+        return next((framework_of(array.value) for array in arrays if isinstance(array, Foreign)), None)
+
     def first_state(self) -> tuple[np.ndarray, ...]:
         return first_state(self.form, self.inputs)
 
@@ -49,7 +55,7 @@ class Binding:
             return False
         return [like.shape for like in self.likes] == [like.shape for like in other.likes]
 
-    def next_call(self, given: Mapping[str, object], framework: Framework | None) -> Call:
+    def next_call(self, given: Mapping[str, object]) -> Call:
         """For a later chunk, which is converted to the element types of the first."""
         declaration = self.code.declaration
         defaults = {each.name: float_default(each) for each in declaration.parameters}
@@ -64,7 +70,7 @@ class Binding:
             if name in self.given
             for part in _parts(given.get(name, defaults[name]), self.given[name], kind, places[name])
         ]
-        call = Call(self.code, (), framework).then(self.request, *values)
+        call = Call(self.code, (), self._fixed_framework).then(self.request, *values)
         fresh = iter(call.inputs)
         inputs = [first if n in self.request.fixed else next(fresh) for n, first in enumerate(self.inputs)]
         for new, first in zip(inputs, self.inputs, strict=True):

@@ -44,11 +44,12 @@ class Host:
             *ports[carried.stop :],
         ]
         self._steps = [*_steps(constant, self.constants), *_steps([ports[own], *ports[carried]], state)]
-        self._plain_route = self._route(_steps(self._given, self._own(inputs)))
+        given = [_plain(array) for number, array in enumerate(inputs) if number not in request.fixed]
+        self._plain_route = self._route(_steps(self._given, given))
 
     def run(self, inputs: Sequence[np.ndarray], state: State) -> tuple[Any, State]:
-        """The result and the next state."""
-        values, new = (self._own(inputs), self.constants, state), []
+        """The result and the next state, for the inputs that are not fixed."""
+        values, new = (tuple(map(_plain, inputs)), self.constants, state), []
         try:
             while (wanted := self.copy_wanted(outcome := self._plain_route(values))) is not None:
                 new.append(wanted[0])
@@ -65,10 +66,9 @@ class Host:
         self, given: Mapping[str, object], inputs: Sequence[np.ndarray]
     ) -> tuple[NativeCall, Shortcut] | None:
         """The native call for later chunks like this one."""
-        signature, fixed = self._binding.code.signature, self._binding.request.fixed
+        signature = self._binding.code.signature
         own = tuple((name, kind) for name, kind in signature.arguments if name in self._binding.given)
-        arrays = [array for number, array in enumerate(inputs) if number not in fixed]
-        found = shortcut(given, replace(signature, arguments=own), arrays, tuple(self._given))
+        found = shortcut(given, replace(signature, arguments=own), inputs, tuple(self._given))
         return (self._route(found.steps, found.defaults), found) if found else None
 
     def copy_wanted(self, outcome: Outcome | None) -> tuple[int, int] | None:
@@ -78,10 +78,6 @@ class Host:
         status, number, size = struct.unpack_from("3q", outcome, 8 * Slot.FAULT)
         faults = self.executable.artifact.manifest.faults
         return (number, size) if status > 0 and faults[status - 1].code == NEEDS_KEPT else None
-
-    def _own(self, inputs: Sequence[np.ndarray]) -> tuple[object, ...]:
-        fixed = self._binding.request.fixed
-        return tuple([_plain(array) for number, array in enumerate(inputs) if number not in fixed])
 
     def _route(self, steps: Sequence[Step], defaults: Mapping[int, float] | None = None) -> NativeCall:
         return self.executable.route([tuple_step(3), *steps, *self._steps], defaults or {}, self._threads)

@@ -72,7 +72,8 @@ def _cut(whole: Whole, request: Streamed, number: int, axis: int, chunks: tuple[
         return None
     results = tuple(form.pieces[output] for output in whole.outputs)
     cut = Cut(chunks, form.axes, form.counter, results, tuple(pieces), request, bool(form.state))
-    return replace(cut, request=None) if form.independent else cut
+    is_plain = form.independent and all(whole.accepts(request, length) for length in set(chunks))
+    return replace(cut, request=None) if is_plain else cut
 
 
 def _can_go_with(a: Cut, b: Cut) -> bool:

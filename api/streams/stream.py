@@ -2,21 +2,23 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from einc.calls import Call, Definition
 from einc.frameworks import JAX, TORCH, Framework, framework_of, wrapped
+from einc.frameworks.precision import narrow_type
 from einc.runtime.arrays import Place
 from einc.runtime.binding import bind
+from einc.runtime.foreign import Foreign
 from einc.runtime.routes import NativeCall
 from einc.runtime.shortcuts import ConversionKey, conversion_key, with_dtypes
 from einc.runtime.signature import DType
 from einc.streams import saving
 from einc.streams.binding import Binding, Over, all_optional, bound, checked_over, without
 from einc.streams.fingerprints import fingerprint
+from einc.streams.forms import form_of
 from einc.streams.host import Host
 from einc.streams.stepping import State, advanced, on_host
 
@@ -34,13 +36,12 @@ class Stream:
         declaration = kernel.declaration
         self._kernel, self._over = kernel, checked_over(over, declaration)
         self._places = {each.name: Place(each.name, each.span) for each in declaration.parameters}
-        self._fixed_framework: Framework | None = None
         given = bind(all_optional(declaration), (), fixed)
-        self._fixed = {name: self._private(value, self._places[name]) for name, value in given.items()}
+        self._fixed = {name: _private(value) for name, value in given.items()}
         self._parameters = without(declaration, self._over, self._fixed)
         self._binding: Binding | None = None
         self._host: Host | None = None
-        self._framework: Framework | None = self._fixed_framework
+        self._framework: Framework | None = None
         self._state = _NOT_BEGUN
         # By the keywords of a call.
         self._routes: dict[tuple[str, ...], NativeCall] = {}
@@ -107,12 +108,11 @@ class Stream:
     def _convert_and_call(self, given: dict[str, object], keywords: tuple[str, ...]) -> Any:
         if self._binding and self.steps:
             binding, state = self._binding, self._state
-            call = binding.next_call(given, self._fixed_framework)
+            call = binding.next_call(given)
         else:
             binding, call = bound(self._kernel, self._over, self._fixed, given)
-            call = replace(call, framework=call.framework or self._fixed_framework)
             binding, state = self._adopt(binding), (*_NOT_BEGUN, *binding.first_state())
-        if binding.code.options.target != "cpu" or not all(map(_is_on_host, _values(call))):
+        if not _can_run_on_host(call):
             # Nothing is kept of the fixed arguments, since an optimiser changes them between chunks.
             result, state = advanced(call, binding.request, state)
         else:
@@ -123,8 +123,9 @@ class Stream:
     def _run_on_host(
         self, binding: Binding, call: Call, state: State, given: dict[str, object], keywords: tuple[str, ...]
     ) -> tuple[Any, State]:
-        inputs, state = call.arrays(), (state[0], *map(on_host, state[1:]))
-        self._host = host = self._host or Host(binding, inputs, state)
+        state = state[0], *map(on_host, state[1:])
+        self._host = host = self._host or Host(binding, call.arrays(), state)
+        inputs = [each.on_host() for n, each in enumerate(call.inputs) if n not in binding.request.fixed]
         result, state = host.run(inputs, state)
         if call.framework:
             return wrapped(result, call.framework, Place(call.code.declaration.name, None)), state
@@ -142,32 +143,16 @@ class Stream:
         self._binding, self._routes, self._conversions = binding, {}, {}
         return binding
 
-    def _private(self, value: object, place: Place) -> object:
-        """A copy, which the caller cannot change. A parameter that is being trained stays the caller's."""
-        if isinstance(value, tuple | list):
-            items = [self._private(item, place) for item in value]
-            return tuple(items) if isinstance(value, tuple) else items
-        if framework := framework_of(value):
-            if not _is_on_host(value):
-                return value
-            self._fixed_framework = framework
-            return framework.to_numpy(value, place).copy()
-        if isinstance(value, np.ndarray):
-            return value.copy()
-        return np.array(value) if hasattr(value, "__array__") and not isinstance(value, np.generic) else value
-
     def _refuse_early(self) -> None:
-        """Where types alone settle the equations, a program that cannot stream is refused at once."""
-        needed = [each for each in self._parameters.parameters if each.default is None]
-        if self._kernel.settings.derivations or not all(
-            e.fixed_rank and e.dtype and not e.const for e in needed
+        """Where no chunk could change the equations, a program that cannot stream is refused at once."""
+        rest = self._parameters.parameters
+        if not self._kernel.settings.derivations and all(
+            each.fixed_rank and each.dtype and not each.const and each.default != "none" for each in rest
         ):
-            return
-        blank = {each.name: np.zeros((0,) * each.rank, bool) for each in needed}
-        # What the first chunk may yet supply can only be judged then.
-        if any(e.default == "none" or e.const for e in self._parameters.parameters) or not blank:
-            return
-        bound(self._kernel, self._over, self._fixed, blank)[0].form  # noqa: B018
+            needed = (each for each in rest if each.default is None or each.name == self._over)
+            blank = {each.name: np.zeros((0,) * each.rank, bool) for each in needed}
+            binding, _ = bound(self._kernel, self._over, self._fixed, blank)
+            form_of(binding.code, binding.request)
 
     def _arrays_on_host(self) -> dict[str, np.ndarray]:
         names = [name for name, _ in self._binding.form.state] if self._binding and self.steps else []
@@ -177,13 +162,25 @@ class Stream:
         return fingerprint(self._kernel, self._fixed)
 
 
-def _values(call: Call) -> list[object]:
-    return [each.array if isinstance(each.array, np.ndarray) else each.array.value for each in call.inputs]
+def _private(value: Any) -> object:
+    """A copy, which the caller cannot change. A parameter that is being trained stays the caller's."""
+    if isinstance(value, tuple | list):
+        return (tuple if isinstance(value, tuple) else list)(map(_private, value))
+    if framework := framework_of(value):
+        return value if _is_trained(value) else framework.copy(value)
+    if isinstance(value, np.ndarray):
+        return value.copy()
+    return np.array(value) if hasattr(value, "__array__") and not isinstance(value, np.generic) else value
 
 
-def _is_on_host(value: Any) -> bool:
-    """Whether a value is plain data in the host's memory."""
-    framework = framework_of(value)
-    if framework is TORCH:
-        return value.device.type == "cpu" and not value.requires_grad
-    return framework in (None, JAX)
+def _is_trained(value: Any) -> bool:
+    return framework_of(value) is TORCH and bool(value.requires_grad)
+
+
+def _can_run_on_host(call: Call) -> bool:
+    """Whether the library of the arrays has no more to do than to hand over their cells."""
+    values = [each.array.value for each in call.inputs if isinstance(each.array, Foreign)]
+    if call.framework is TORCH and any(_is_trained(value) or not value.is_cpu for value in values):
+        return False
+    is_known = call.framework in (None, TORCH, JAX)
+    return is_known and call.code.options.target == "cpu" and not (values and narrow_type(call))

@@ -9,6 +9,7 @@ from einc.calls import Argument, Call
 from einc.compiler.ir.evaluator import Evaluator
 from einc.compiler.ir.expressions import Expr
 from einc.runtime.dtypes import NUMPY_TYPES
+from einc.runtime.errors import EincError
 from einc.runtime.structures import leaves
 from einc.runtime.transforms import Streamed
 from einc.streams.forms import empty_chunks, form_of, inputs_behind, program_of, sizes_for, with_length
@@ -71,7 +72,22 @@ class Whole:
                 return None
         return found
 
+    def accepts(self, request: Streamed, length: int) -> bool:
+        """Whether the sizes show that the kernel itself can be called on so many steps."""
+        if not inputs_behind(self.program, self.program.checks) <= self.small:
+            return False
+        try:
+            sizes_for(self.program, self._shortened(request, length), self.small).check_sizes()
+        except EincError:
+            return False
+        return True
+
     def _of_a_chunk(self, request: Streamed, start: int, length: int) -> Evaluator:
+        form = form_of(self.call.code, request)
+        inputs = [*self._shortened(request, length), start, 1, *empty_chunks(form, self.call.inputs)]
+        return sizes_for(form.program, inputs, self.small)
+
+    def _shortened(self, request: Streamed, length: int) -> list[Argument | np.ndarray | int]:
         form = form_of(self.call.code, request)
         inputs: list[Argument | np.ndarray | int] = list(self.call.inputs)
         for number, axis in form.axes.items():
@@ -80,7 +96,7 @@ class Whole:
             inputs[number] = np.broadcast_to(blank, with_length(given.array.shape, axis, length))
         if form.counter is not None:
             inputs[form.counter] = length
-        return sizes_for(form.program, [*inputs, start, 1, *empty_chunks(form, self.call.inputs)], self.small)
+        return inputs
 
     def _known(self, expr: Expr) -> int | None:
         return int(self._sizes.value(expr)) if inputs_behind(self.program, [expr]) <= self.small else None

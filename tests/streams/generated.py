@@ -3,10 +3,12 @@
 import sys
 from collections import Counter
 from dataclasses import replace
+from itertools import pairwise
 from random import Random
 
 import numpy as np
 
+import einc
 from einc.compiler.analysis import analyse
 from einc.compiler.frontend import elaborate, load_module
 from einc.compiler.ir.evaluator import evaluate
@@ -15,6 +17,8 @@ from einc.runtime.errors import EincError
 from einc.runtime.signature import Source
 from einc.runtime.structures import leaves
 from einc.runtime.transforms import Streamed
+from einc.streams.binding import bound
+from einc.streams.forms import program_of
 from tests.differential.generator import generate
 from tests.streams.evaluated import EvaluatedStream
 
@@ -56,6 +60,39 @@ def check_streams(case, random):
             np.testing.assert_allclose(got, expected, tolerance, tolerance, err_msg=note, strict=True)
             outcomes["with state" if stream.form.state else "stateless"] += 1
     return outcomes
+
+
+def check_compiled_streams(case, random):
+    """The number of sizes over which the whole kernel streams. Under `exact`, every bit must agree."""
+    kernel, run, count = einc.compile(case.source()).kernel.options(exact=True), case.runs[2], 0
+    arguments = {
+        parameter.name: value for parameter, value in zip(case.parameters, case.arguments(run), strict=True)
+    }
+    for name, length in run.sizes.items():
+        axes = {each.name: each.axes.index(name) for each in case.parameters if name in each.axes}
+        fixed = {key: value for key, value in arguments.items() if key not in axes and key != name}
+
+        def between(start, stop, name=name, axes=axes):
+            chunk = {key: np.take(arguments[key], range(start, stop), axis) for key, axis in axes.items()}
+            return chunk | ({name: stop - start} if name in arguments else {})
+
+        try:
+            stream = kernel.stream(name, **fixed)
+            pieces = bound(kernel, name, fixed, between(0, 0))[0].form.pieces
+            expected = leaves(kernel(**arguments))
+            # A first chunk of three steps has the base cases, which values so far need.
+            ends = [0, *sorted(random.randint(min(3, length), length) for _ in range(4)), length]
+            kernel(**fixed, **between(0, ends[1]))
+            calls = [leaves(stream(**between(0, ends[1])))]
+        except EincError:
+            continue
+        calls += [leaves(stream(**between(start, stop))) for start, stop in pairwise(ends[1:])]
+        numbers = leaves(program_of(kernel.bind_named(arguments).code).result)
+        for number, parts, wanted in zip(numbers, zip(*calls, strict=True), expected, strict=True):
+            got = parts[-1] if pieces[number] is None else np.concatenate(parts, pieces[number])
+            np.testing.assert_array_equal(got, wanted, f"{case}over {name}, cut at {ends}", strict=True)
+        count += 1
+    return count
 
 
 if __name__ == "__main__":

@@ -41,7 +41,7 @@ class StreamForm:
     `state` holds a name and the time axis of each array that is carried. The names come from the source.
     `pieces` holds the time axis of each of the kernel's own outputs, and None for a value so far.
     A stream that is not `sure` has a step with a check that only later steps may satisfy.
-    Where the steps are `independent`, the kernel itself gives the same on any part of them.
+    Where the steps are `independent`, the kernel itself gives the same on any part whose size it accepts.
     """
 
     program: Program
@@ -130,11 +130,9 @@ def _ignores_the_start(chunk: Program, draft: Draft, growth: Growth, steps: str)
         for part in (each.body, *each.domain, *chunk.families[each.family].shape)
     ]
     is_plain = all(sequence.end == growth.steps for sequence in growth.sequences.values())
-    checks = growth.program.checks[2:]
     return (
         is_plain
         and chunk.outputs.count(steps) == 1
-        and not growth.moves(*(check for check in checks if check.fault.code != "limit"))
         and set(sizes_in(*parts)).isdisjoint(sizes_in(draft.start, draft.closing))
     )
 

@@ -11,7 +11,6 @@ from dataclasses import dataclass, replace
 import networkx as nx
 
 from einc.compiler.analysis.terms import LARGEST_SIZE
-from einc.compiler.analysis.wording import title
 from einc.compiler.ir import build
 from einc.compiler.ir.equations import Input, Origin, Program
 from einc.compiler.ir.expressions import TRUE, Affine, Check, Dim, Expr, Read, Variable, integer, size
@@ -19,7 +18,7 @@ from einc.compiler.ir.traversal import free_indices, fresh_name, rewrite, sizes_
 from einc.compiler.transform.editing import uses
 from einc.compiler.transform.extraction import Extractor, Scope
 from einc.compiler.transform.stream.families import rewritten
-from einc.compiler.transform.stream.refusals import refusal
+from einc.compiler.transform.stream.refusals import unfit
 from einc.runtime.errors import Diagnostic, error
 from einc.runtime.transforms import Streamed
 
@@ -87,10 +86,9 @@ def _clock(program: Program, request: Streamed) -> Clock:
         if length in lengths
     } | named
     counter = next((given.name for given in program.inputs if size(given.name) in lengths), None)
-    for name, axis in axes.items():
-        if not program.arrays[name].shape[axis].terms:
-            message = f"axis {axis} of {title(program.arrays[name])} has a fixed length"
-            raise refusal(message, program.arrays[name].origin.span)
+    for given in program.inputs:
+        if given.name in axes and not given.shape[axes[given.name]].terms:
+            raise unfit(given, f"has a fixed length along axis {axes[given.name]}", "name it with a size")
     if counter:
         fixed = {program.inputs[number].name for number in request.fixed}
         axes = {name: axis for name, axis in _followers(program, counter).items() if name not in fixed} | axes
@@ -141,15 +139,15 @@ def _check_shapes(program: Program, clock: Clock, request: Streamed) -> None:
     growing = nx.descendants(uses(program), clock.steps) | {clock.steps}
     for number, given in enumerate(program.inputs):
         own = clock.axes.get(given.name)
-        if number in request.fixed and (own is not None or given.name == clock.counter):
-            raise refusal(
-                f"{title(given)} goes with the steps of the stream, so it cannot be fixed",
-                given.origin.span,
-                help="pass it with each chunk",
+        if number in request.fixed and (
+            own is not None or (given.name == clock.counter and not request.measured)
+        ):
+            raise unfit(
+                given, "goes with the steps of the stream, so it cannot be fixed", "pass it with each chunk"
             )
         if any(axis != own and growing.intersection(sizes_in(n)) for axis, n in enumerate(given.shape)):
-            raise refusal(
-                f"{title(given)} grows with the stream, but not by one position for each step",
-                given.origin.span,
-                help="give every streamed argument one axis, all of the same length",
+            raise unfit(
+                given,
+                "grows with the stream, but not by one position for each step",
+                "give every streamed argument one axis, all of the same length",
             )

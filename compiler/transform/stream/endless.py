@@ -32,6 +32,7 @@ from einc.compiler.transform.stream import refusals
 from einc.compiler.transform.stream.families import with_item
 from einc.compiler.transform.stream.growth import Growth
 from einc.compiler.transform.stream.reading import scoped_reads
+from einc.compiler.transform.stream.refusals import refusal
 
 
 def is_about_the_whole(check: Check, growth: Growth) -> bool:
@@ -80,7 +81,7 @@ class Endless:
                 for read in self._timed_reads(equation.body):
                     at = read.subscripts[self._sequences[read.array].axis]
                     if read.array in circle and at != index(time):
-                        raise refusals.runs_backward(self._program, equation, read)
+                        raise refusal(refusals.RUNS_BACKWARD, self._program, equation, read)
 
     def _equation(self, family: Family, equation: Equation) -> Equation | None:
         growth, present = self._growth, (self._growth.arrived(family), self._begun)
@@ -99,7 +100,9 @@ class Endless:
         scope = replace(self.extractor.scope(equation), domain=(*domain, *present))
         body = self.extractor.visit(self._with_steps_only(equation.body, equation), scope, self._decided)
         if use := self._use_of_the_length(body):
-            raise refusals.needs_the_end(equation, next(iter(self._timed_reads(use)), None))
+            raise refusal(
+                refusals.NEEDS_THE_END, self._program, equation, next(iter(self._timed_reads(use)), None)
+            )
         for read, place in scoped_reads(body, scope, self._sequences):
             self._refuse_the_future(read, place)
         return replace(equation, domain=tuple(domain), body=body)
@@ -111,8 +114,8 @@ class Endless:
             for read in self._timed_reads(other.body):
                 at = read.subscripts[self._sequences[read.array].axis]
                 if isinstance(at, Affine) and self.facts.holds(at - time - 1, other.domain):
-                    return refusals.reads_ahead(self._program, other, read)
-        return refusals.needs_the_end(equation, None)
+                    return refusal(refusals.READS_AHEAD, self._program, other, read)
+        return refusal(refusals.NEEDS_THE_END, self._program, equation, None)
 
     def _timed_reads(self, expr: Expr) -> list[Read]:
         return [read for read in reads(expr) if read.array in self._sequences]
@@ -139,7 +142,7 @@ class Endless:
         if self._reads_itself(family.name, circle - self._sequences.keys()) or any(
             self._use_of_the_length(each.body) for each in family.equations
         ):
-            raise refusals.reads_a_total(self._program, equation, read)
+            raise refusal(refusals.READS_A_TOTAL, self._program, equation, read)
         body = family.equations[-1].body if family.equations else build.const(0, family.dtype)
         for each in family.equations[:-1]:
             body = build.select(build.inside(each.domain), each.body, body)
@@ -198,7 +201,7 @@ class Endless:
         # A negative delay is the caller's mistake, and has its own check.
         natural = map(size, sizes_in(read.subscripts[self._sequences[read.array].axis]))
         if self.facts.find_point((negate(margin), *scope.domain, *guards, *natural)) is not None:
-            raise refusals.reads_ahead(self._program, scope.equation, read)
+            raise refusal(refusals.READS_AHEAD, self._program, scope.equation, read)
 
 
 def _heads(node: Reduce | Select) -> tuple[Expr, ...]:

@@ -6,7 +6,7 @@ import networkx as nx
 
 from einc.compiler.ir import build
 from einc.compiler.ir.equations import Family, Program
-from einc.compiler.ir.expressions import Affine, Check, Expr, Op, Variable, index, integer, size
+from einc.compiler.ir.expressions import Affine, Check, Expr, Op, Select, Variable, index, integer, size
 from einc.compiler.ir.traversal import free_indices, reads, rewrite, sizes_in, substitute
 from einc.compiler.transform.editing import uses
 from einc.compiler.transform.stream.clock import Clock
@@ -101,6 +101,8 @@ class Growth:
         match node:
             case Affine():
                 return self.eventually(node)
+            case Select(_, then, otherwise) if then == otherwise:
+                return then
             case Op("min" | "max" | "lt" | "le" | "eq" | "ne" as name, (a, b)) if a.dtype == "i64":
                 for sign, (low, high) in ((1, (a, b)), (-1, (b, a))):
                     if self.moves(node) and self.grows(build.op("sub", high, low)):

@@ -17,6 +17,7 @@ from einc.compiler.transform.stream import refusals
 from einc.compiler.transform.stream.growth import Growth
 from einc.compiler.transform.stream.lines import ZERO, Where
 from einc.compiler.transform.stream.reading import scoped_reads
+from einc.compiler.transform.stream.refusals import refusal
 
 
 @dataclass(frozen=True)
@@ -53,9 +54,9 @@ def history(program: Program, growth: Growth, facts: Facts) -> History:
                 else:
                     below, stop = lines.limit(at, where, -1), lines.limit(at, where, 1, integer(1))
                     if below is None or stop is None:
-                        raise refusals.reads_all_the_past(program, equation, read)
+                        raise refusal(refusals.READS_ALL_THE_PAST, program, equation, read)
                     if where.now and not _is_there(family, place, margin, growth, facts, growth.steps - 1):
-                        raise refusals.reads_ahead(program, equation, read)
+                        raise refusal(refusals.READS_AHEAD, program, equation, read)
                     firsts[read.array].append(below)
                     stops[read.array].append(stop)
                     old.add((equation, read))
