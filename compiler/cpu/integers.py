@@ -10,7 +10,7 @@ from einc.runtime.signature import DType
 
 
 class Integers:
-    """Emits operators on `lanes` integers of one type. `converts_i64` is whether vectors of them become f64."""
+    """Emits operators on `lanes` integers of one type. AVX-512 `converts_i64` vectors to floats."""
 
     def __init__(self, builder: ir.IRBuilder, dtype: DType, lanes: int, converts_i64: bool) -> None:
         self.converts_i64 = converts_i64

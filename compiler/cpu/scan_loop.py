@@ -1,6 +1,6 @@
 """The vector part of a time loop that has a `Scan`. It borrows the state from the scalar loop."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 
 from llvmlite import ir
 
@@ -8,18 +8,20 @@ from einc.compiler.cpu.code import I64, LANE, Code, Lanes, Values, repeat
 from einc.compiler.cpu.instructions import constant, llvm_type, shuffle
 from einc.compiler.cpu.scanning import Gains, Scanner
 from einc.compiler.cpu.values import Emitter
+from einc.compiler.cpu.wide_loops import RunBlock
 from einc.compiler.ir.expressions import Affine, Expr, Read, Variable
-from einc.compiler.ir.loops import Advance, Block, For, Linear, Scan, Store
+from einc.compiler.ir.loops import Advance, For, Linear, Scan, Store
 from einc.compiler.ir.traversal import free_indices
 
 _Locate = Callable[[Expr, Mapping[Variable, Affine]], Expr]
-_Run = Callable[[Block, Sequence[Mapping[Variable, Affine]]], Values]
 
 
 class ScanLoop:
     """Each cell that is read steps back has a vector of history, whose last lane is the latest step."""
 
-    def __init__(self, code: Code, emitter: Emitter, loop: For, scan: Scan, at: _Locate, run: _Run) -> None:
+    def __init__(
+        self, code: Code, emitter: Emitter, loop: For, scan: Scan, at: _Locate, run: RunBlock
+    ) -> None:
         self.run_block = run
         self.code, self.emitter, self.loop, self.scan, self.at = code, emitter, loop, scan, at
         self.direction = -1 if loop.order == "reverse" else 1

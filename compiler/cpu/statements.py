@@ -5,7 +5,7 @@ of those loops' indices from their first values.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 
 from llvmlite import ir
@@ -13,13 +13,14 @@ from llvmlite import ir
 from einc.compiler.cpu import allocation, progress
 from einc.compiler.cpu.carried import read_back
 from einc.compiler.cpu.clock import read_clock
-from einc.compiler.cpu.code import I64, LANE, Code, Lanes, Values, first_lanes, repeat, smaller, stored_type
+from einc.compiler.cpu.code import I64, LANE, Code, Lanes, Values, repeat, smaller, stored_type
+from einc.compiler.cpu.code_size import is_written_out
 from einc.compiler.cpu.instructions import llvm_type
 from einc.compiler.cpu.memory import load_cells, store_cells
-from einc.compiler.cpu.reductions import written_out_size
 from einc.compiler.cpu.scan_loop import ScanLoop
 from einc.compiler.cpu.transposing import copy_rows, load_records, store_records
 from einc.compiler.cpu.values import Emitter
+from einc.compiler.cpu.wide_loops import Instance, WideLoop
 from einc.compiler.ir import build
 from einc.compiler.ir.equations import Program
 from einc.compiler.ir.expressions import FALSE, TRUE, Affine, Expr, Read, Select, Variable, integer
@@ -40,19 +41,10 @@ from einc.compiler.ir.loops import (
     Scan,
     Settled,
     Store,
-    statements,
 )
-from einc.compiler.ir.traversal import free_indices, reads, substitute, variables, walk
-from einc.compiler.lower.access import is_unrolled, literal_count
-from einc.runtime.signature import ITEM_BYTES
+from einc.compiler.ir.traversal import substitute, variables, walk
+from einc.compiler.lower.access import literal_count
 
-_Instance = Mapping[Variable, Affine]
-
-_LARGEST_UNROLLED = 1200
-# A body this large hides the cost of masks, so it is emitted once, masked.
-_MASKED_THROUGHOUT = 500
-_FEW_CELLS = 6
-_SMALL_STEP = 30
 _STEPS_AFTER_A_REFUSAL = 1024
 
 
@@ -65,7 +57,7 @@ class Statements:
         # The indices of loops with one iteration, whose value may differ between instances.
         self._derived: dict[Variable, Expr] = {}
 
-    def block(self, block: Block, instances: Sequence[_Instance]) -> Values:
+    def block(self, block: Block, instances: Sequence[Instance]) -> Values:
         for statement in block:
             match statement:
                 case Store():
@@ -103,7 +95,7 @@ class Statements:
                     allocation.claim_outputs(self.code, self.emitter, self.program)
         return ()
 
-    def _at(self, expr: Expr, instance: _Instance) -> Expr:
+    def _at(self, expr: Expr, instance: Instance) -> Expr:
         unrolled = self.memory.unrolled
         moved = {name: unrolled.get(name, Affine(((name, 1),))) + shift for name, shift in instance.items()}
         return substitute(substitute(expr, self._derived), {**unrolled, **moved})
@@ -111,7 +103,7 @@ class Statements:
     def _value(self, expr: Expr) -> ir.Value:
         return self.emitter.values([self._at(expr, {})])[0]
 
-    def _store(self, store: Store, instances: Sequence[_Instance]) -> None:
+    def _store(self, store: Store, instances: Sequence[Instance]) -> None:
         code, emitter = self.code, self.emitter
         exprs = [self._at(store.value, instance) for instance in instances]
         # A branch not taken may read a cell before it is written, so what it made must not be used again.
@@ -130,8 +122,8 @@ class Statements:
                 moving = code.any_active(code.builder.not_(value))
                 code.builder.store(code.builder.or_(code.builder.load(flag, typ=moving.type), moving), flag)
 
-    def _if(self, statement: If, instances: Sequence[_Instance]) -> None:
-        groups: dict[Expr, list[_Instance]] = defaultdict(list)
+    def _if(self, statement: If, instances: Sequence[Instance]) -> None:
+        groups: dict[Expr, list[Instance]] = defaultdict(list)
         for instance in instances:
             groups[_eagerly(self._at(build.inside(statement.domain), instance))].append(instance)
         for condition, group in groups.items():
@@ -140,7 +132,7 @@ class Statements:
             elif condition != FALSE:
                 self.code.where(self.emitter.value(condition), lambda: self.block(statement.body, group))  # noqa: B023
 
-    def _for(self, loop: For, instances: Sequence[_Instance]) -> None:
+    def _for(self, loop: For, instances: Sequence[Instance]) -> None:
         start, stop = self._at(loop.start, {}), self._at(loop.stop, {})
         count = literal_count(start, stop)
         if loop.width > 1:
@@ -151,7 +143,7 @@ class Statements:
             del self._derived[Variable(loop.index)]
         elif loop.scan:
             self._scanned(loop, loop.scan, *self.emitter.values([start, stop]))
-        elif count is not None and isinstance(start, Affine) and _is_written_out(loop, count, len(instances)):
+        elif count is not None and isinstance(start, Affine) and is_written_out(loop, count, len(instances)):
             for number in reversed(range(count)) if loop.order == "reverse" else range(count):
                 with self._unrolled(loop.index, start + number):
                     self.block(loop.body, instances)
@@ -161,7 +153,7 @@ class Statements:
             self._narrow(loop, instances, *self.emitter.values([start, stop]))
 
     def _at_most_once(
-        self, loop: For, instances: Sequence[_Instance], start: ir.Value, stop: ir.Value
+        self, loop: For, instances: Sequence[Instance], start: ir.Value, stop: ir.Value
     ) -> None:
         def once() -> Values:
             self.code.bind(loop.index, start)
@@ -175,7 +167,7 @@ class Statements:
         yield
         del self.memory.unrolled[Variable(name)]
 
-    def _narrow(self, loop: For, instances: Sequence[_Instance], start: ir.Value, stop: ir.Value) -> None:
+    def _narrow(self, loop: For, instances: Sequence[Instance], start: ir.Value, stop: ir.Value) -> None:
         code, builder = self.code, self.code.builder
         backward = loop.order == "reverse"
         step = self._value(loop.tile or integer(1))
@@ -266,96 +258,23 @@ class Statements:
             end = builder.select(inside, operations.apply(nearer, "i64", [step, end]), end)
         return end
 
-    def _wide(self, loop: For, instances: Sequence[_Instance], start: Expr, stop: Expr) -> None:
-        """Whole tiles, then smaller ones, then a vector with some lanes off."""
-        code, builder = self.code, self.code.builder
-        left = literal_count(start, stop)
-        if left == loop.width and isinstance(start, Affine):
-            # With no register for the index, the positions in local buffers are constants.
-            with code.scope(Lanes(loop.lanes) if loop.lanes > 1 else None), self._unrolled(loop.index, start):
-                self.block(loop.body, _tile(loop, instances, loop.copies))
-            return
-        here, end = self.emitter.values([start, stop])
-        if left is None and len(instances) == 1 and _reads_itself_askew(loop):
-            few = builder.icmp_signed("<=", builder.sub(end, here), I64(_FEW_CELLS))
-            self._narrow(loop, instances, here, builder.select(few, end, here))
-            here = builder.select(few, end, here)
-        if code.processor.has_masks and _is_better_in_one_pass(loop) and (left is None or left % loop.width):
-            for copies in (8, 4, 2, 1):
-                here = self._ragged(loop, instances, here, end, copies) if copies <= loop.copies else here
-            return
-        for copies, masked in self._rungs(loop):
-            step = loop.lanes * copies
-            if left is not None and left < (1 if masked else step):
-                continue
-            masked = masked and (left is None or left % step > 0)
-            tile = _tile(loop, instances, copies)
-
-            def body(
-                carried: Values, step: int = step, masked: bool = masked, tile: Sequence[_Instance] = tile
-            ) -> Values:
-                with code.scope(Lanes(loop.lanes) if loop.lanes > 1 else None):
-                    if masked:
-                        count = smaller(builder, builder.sub(end, carried[0]), I64(step))
-                        code.lanes = Lanes(step, first_lanes(builder, count, step), count)
-                    code.bind(loop.index, carried[0])
-                    self.block(loop.body, tile)
-                return [builder.add(carried[0], I64(step))]
-
-            if left is not None and (left <= step or (left < 2 * step and not masked)):
-                (here,) = body([here])
-            else:
-                last = end if masked else builder.sub(end, I64(step - 1))
-                (here,) = repeat(builder, [here], lambda c: builder.icmp_signed("<", c[0], last), body)  # noqa: B023
-            if left is not None:
-                left = 0 if masked else left % step
-
-    def _ragged(
-        self, loop: For, instances: Sequence[_Instance], start: ir.Value, end: ir.Value, copies: int
-    ) -> ir.Value:
-        """Tiles for as long as more than half of one is left. Gives the position reached.
-
-        The vectors of a tile all have the same lanes on, and close up. The last may overlap the one before.
-        """
-        code, builder, step = self.code, self.code.builder, loop.lanes * copies
-        shifts = {copy: Variable(f"{loop.index}#shift{copy}") for copy in range(1, copies)}
-        name = Variable(loop.index)
-        tile = [
-            {**instance, name: instance[name] + (Affine(((shifts[n], 1),)) if n in shifts else 0)}
-            for number, instance in enumerate(_tile(loop, instances, copies))
-            for n in [number % copies]
-        ]
-
-        def body(carried: Values) -> Values:
-            total = smaller(builder, builder.sub(end, carried[0]), I64(step))
-            count = builder.udiv(builder.add(total, I64(copies - 1)), I64(copies))
-            with code.scope(Lanes(loop.lanes, first_lanes(builder, count, loop.lanes), count)):
-                code.bind(loop.index, carried[0])
-                for copy, shift in shifts.items():
-                    first = smaller(builder, builder.mul(count, I64(copy)), builder.sub(total, count))
-                    code.bind(shift.name, builder.sub(first, I64(copy * loop.lanes)))
-                self.block(loop.body, tile)
-            return [builder.add(carried[0], I64(step))]
-
-        self.memory.shifts = dict.fromkeys(shifts.values(), loop.index)
-        last = builder.sub(end, I64(copies // 2 * loop.lanes))
-        (reached,) = repeat(
-            builder, [start], lambda carried: builder.icmp_signed("<", carried[0], last), body
+    def _wide(self, loop: For, instances: Sequence[Instance], start: Expr, stop: Expr) -> None:
+        wide, count = (
+            WideLoop(self.code, self.memory, loop, instances, self.block),
+            literal_count(start, stop),
         )
-        self.memory.shifts = {}
-        return reached
+        if count == loop.width and isinstance(start, Affine):
+            # With no register for the index, the positions in local buffers are constants.
+            with (
+                self.code.scope(Lanes(loop.lanes) if loop.lanes > 1 else None),
+                self._unrolled(loop.index, start),
+            ):
+                self.block(loop.body, wide.tile(loop.copies))
+        else:
+            first, end = self.emitter.values([start, stop])
+            wide.emit(first, end, count)
 
-    def _rungs(self, loop: For) -> list[tuple[int, bool]]:
-        if loop.lanes == 1:
-            return [(loop.copies, False), (1, False)]
-        whole = [(copies, False) for copies in (8, 4, 2, 1) if copies <= loop.copies]
-        # A masked store of bytes holds up the load of the next ones.
-        cheap = self.code.processor.has_masks and not _stores_bytes(loop.body)
-        if cheap or _size(loop.body) > _MASKED_THROUGHOUT:
-            whole.pop()
-        return [*whole, (1, True)]
-
-    def _transposed(self, loop: For, instance: _Instance) -> None:
+    def _transposed(self, loop: For, instance: Instance) -> None:
         code, memory = self.code, self.memory
         (copy,) = loop.body
         assert isinstance(copy, Store) and isinstance(copy.value, Read)
@@ -397,12 +316,6 @@ class Statements:
         copy_rows(code, rows.dtype, into_tile, in_rows, in_tile, length)
 
 
-def _tile(loop: For, instances: Sequence[_Instance], copies: int) -> list[_Instance]:
-    lane = Affine(((LANE, 1),) if loop.lanes > 1 else ())
-    index = Variable(loop.index)
-    return [{**instance, index: lane + copy * loop.lanes} for instance in instances for copy in range(copies)]
-
-
 def _eagerly(condition: Expr) -> Expr:
     """A conjunction of affine tests needs no branches."""
     if isinstance(condition, Select):
@@ -410,62 +323,3 @@ def _eagerly(condition: Expr) -> Expr:
             _eagerly(condition.condition), _eagerly(condition.then), condition.otherwise, eager=True
         )
     return condition
-
-
-def _is_better_in_one_pass(loop: For) -> bool:
-    """Whether lanes go round a time loop, which takes about as long for a few as for a whole tile.
-
-    Vectors that overlap must go through each statement together.
-    """
-    inner = list(statements(loop.body))
-    return (
-        loop.lanes > 1
-        and loop.copies > 1
-        and any(isinstance(s, For) and s.in_order and not is_unrolled(s.start, s.stop) for s in inner)
-        and not any(isinstance(s, For) and s.order == "scattered" for s in inner)
-        and not any(isinstance(s, If) and any(m.coefficient(loop.index) for m in s.domain) for s in inner)
-    )
-
-
-def _reads_itself_askew(loop: For) -> bool:
-    """Whether a small step loads vectors that straddle those it stored, and so waits until they are cached."""
-    match loop.body:
-        case (Store(array, subscripts, value),) if loop.lanes > 1 and _size(loop.body) <= _SMALL_STEP:
-            own = [at for at in subscripts if loop.index in free_indices(at)]
-            return len(subscripts) > 1 and any(
-                loop.index in free_indices(at) and at not in own
-                for read in reads(value)
-                if read.array == array
-                for at in read.subscripts
-            )
-    return False
-
-
-def _stores_bytes(block: Block) -> bool:
-    return any(isinstance(store, Store) and ITEM_BYTES[store.value.dtype] == 1 for store in statements(block))
-
-
-def _is_written_out(loop: For, count: int, instances: int) -> bool:
-    plain = loop.tile is None and loop.settled is None and loop.order != "scattered"
-    small = (
-        is_unrolled(integer(0), integer(count)) and count * instances * _size(loop.body) <= _LARGEST_UNROLLED
-    )
-    return plain and (count <= 1 or small)
-
-
-def _size(block: Block) -> int:
-    total = 0
-    for statement in block:
-        if isinstance(statement, Store):
-            total += written_out_size(statement.value) + 1
-        elif isinstance(statement, If):
-            total += _size(statement.body)
-        elif isinstance(statement, For):
-            count, body = literal_count(statement.start, statement.stop), _size(statement.body)
-            written_out = count is not None and is_unrolled(statement.start, statement.stop)
-            total += (
-                body * (count or 0)
-                if written_out and body * (count or 0) <= _LARGEST_UNROLLED
-                else body * 2 * statement.copies
-            )
-    return total

@@ -1,0 +1,169 @@
+"""A loop that takes several vectors or rows at a time, and what it does with those that are left over."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeAlias
+
+from llvmlite import ir
+
+from einc.compiler.cpu.code import I64, LANE, Code, Lanes, Values, first_lanes, repeat, smaller
+from einc.compiler.cpu.code_size import code_size
+from einc.compiler.cpu.memory import Memory
+from einc.compiler.ir.expressions import Affine, Variable, index
+from einc.compiler.ir.loops import Block, For, If, Store, statements
+from einc.compiler.ir.traversal import free_indices, reads
+from einc.compiler.lower.access import is_unrolled
+from einc.runtime.signature import ITEM_BYTES
+
+# The offsets of the indices of wide loops from their first values.
+Instance: TypeAlias = Mapping[Variable, Affine]
+RunBlock: TypeAlias = Callable[[Block, Sequence[Instance]], Values]
+
+# A body this large hides the cost of masks, so it is emitted once, masked.
+_MASKED_THROUGHOUT = 500
+_FEW_CELLS = 6
+_SMALL_STEP = 30
+
+
+class WideLoop:
+    def __init__(
+        self, code: Code, memory: Memory, loop: For, instances: Sequence[Instance], run: RunBlock
+    ) -> None:
+        self.code, self.memory, self.loop, self.instances, self.run = code, memory, loop, instances, run
+
+    def tile(self, copies: int) -> list[Instance]:
+        loop = self.loop
+        lane = Affine(((LANE, 1),) if loop.lanes > 1 else ())
+        return self._with([lane + copy * loop.lanes for copy in range(copies)])
+
+    def _with(self, offsets: Sequence[Affine]) -> list[Instance]:
+        name = Variable(self.loop.index)
+        return [{**instance, name: offset} for instance in self.instances for offset in offsets]
+
+    def emit(self, here: ir.Value, end: ir.Value, count: int | None) -> None:
+        """`count` is the number of positions, where that is literal."""
+        loop, builder = self.loop, self.code.builder
+        if count is None and len(self.instances) == 1 and _reads_itself_askew(loop):
+            few = builder.icmp_signed("<=", builder.sub(end, here), I64(_FEW_CELLS))
+            here = self._repeated(here, builder.select(few, end, here), self._one_cell)
+        if (
+            self.code.processor.has_masks
+            and _is_better_in_one_pass(loop)
+            and (count is None or count % loop.width)
+        ):
+            for copies in self._halvings():
+                here = self._closed_up(here, end, copies)
+        else:
+            self._in_rungs(here, end, count)
+
+    def _halvings(self) -> list[int]:
+        return [copies for copies in (8, 4, 2, 1) if copies <= self.loop.copies]
+
+    def _repeated(self, here: ir.Value, end: ir.Value, step: Callable[[ir.Value], ir.Value]) -> ir.Value:
+        builder = self.code.builder
+        return repeat(
+            builder, [here], lambda at: builder.icmp_signed("<", at[0], end), lambda at: [step(at[0])]
+        )[0]
+
+    def _iteration(
+        self, here: ir.Value, lanes: Lanes | None, tile: Sequence[Instance], length: int
+    ) -> ir.Value:
+        with self.code.scope(lanes):
+            self.code.bind(self.loop.index, here)
+            self.run(self.loop.body, tile)
+        return self.code.builder.add(here, I64(length))
+
+    def _one_cell(self, here: ir.Value) -> ir.Value:
+        return self._iteration(here, None, self.instances, 1)
+
+    def _first(self, count: ir.Value) -> Lanes:
+        return Lanes(self.loop.lanes, first_lanes(self.code.builder, count, self.loop.lanes), count)
+
+    def _in_rungs(self, here: ir.Value, end: ir.Value, left: int | None) -> None:
+        """Whole tiles, then smaller ones, then a vector with some lanes off."""
+        loop, builder = self.loop, self.code.builder
+        for copies, masked in self._rungs():
+            length = loop.lanes * copies
+            if left is not None and left < (1 if masked else length):
+                continue
+            masked = masked and (left is None or left % length > 0)
+
+            def step(at: ir.Value, copies: int = copies, masked: bool = masked) -> ir.Value:
+                lanes = Lanes(loop.lanes) if loop.lanes > 1 else None
+                if masked:
+                    lanes = self._first(smaller(builder, builder.sub(end, at), I64(loop.lanes)))
+                return self._iteration(at, lanes, self.tile(copies), loop.lanes * copies)
+
+            if left is not None and (left <= length or (left < 2 * length and not masked)):
+                here = step(here)
+            else:
+                here = self._repeated(here, end if masked else builder.sub(end, I64(length - 1)), step)
+            if left is not None:
+                left = 0 if masked else left % length
+
+    def _rungs(self) -> list[tuple[int, bool]]:
+        loop = self.loop
+        if loop.lanes == 1:
+            return [(loop.copies, False), (1, False)]
+        whole = [(copies, False) for copies in self._halvings()]
+        # A masked store of bytes holds up the load of the next ones.
+        cheap = self.code.processor.has_masks and not _stores_bytes(loop.body)
+        if cheap or code_size(loop.body) > _MASKED_THROUGHOUT:
+            whole.pop()
+        return [*whole, (1, True)]
+
+    def _closed_up(self, here: ir.Value, end: ir.Value, copies: int) -> ir.Value:
+        """Tiles for as long as more than half of one is left. Gives the position reached.
+
+        The vectors of a tile all have the same lanes on, and close up. The last may overlap the one before.
+        """
+        code, builder, loop = self.code, self.code.builder, self.loop
+        lane = Affine(((LANE, 1),))
+        shifts = {copy: f"{loop.index}#shift{copy}" for copy in range(1, copies)}
+        tile = self._with([lane, *(lane + copy * loop.lanes + index(name) for copy, name in shifts.items())])
+
+        def step(at: ir.Value) -> ir.Value:
+            total = smaller(builder, builder.sub(end, at), I64(loop.lanes * copies))
+            count = builder.udiv(builder.add(total, I64(copies - 1)), I64(copies))
+            with code.scope():
+                for copy, name in shifts.items():
+                    first = smaller(builder, builder.mul(count, I64(copy)), builder.sub(total, count))
+                    code.bind(name, builder.sub(first, I64(copy * loop.lanes)))
+                return self._iteration(at, self._first(count), tile, loop.lanes * copies)
+
+        self.memory.shifts = dict.fromkeys(map(Variable, shifts.values()), loop.index)
+        reached = self._repeated(here, builder.sub(end, I64(copies // 2 * loop.lanes)), step)
+        self.memory.shifts = {}
+        return reached
+
+
+def _is_better_in_one_pass(loop: For) -> bool:
+    """Whether lanes go round a time loop, which takes about as long for a few as for a whole tile.
+
+    Vectors that overlap must go through each statement together.
+    """
+    inner = list(statements(loop.body))
+    return (
+        loop.lanes > 1
+        and loop.copies > 1
+        and any(isinstance(s, For) and s.in_order and not is_unrolled(s.start, s.stop) for s in inner)
+        and not any(isinstance(s, For) and s.order == "scattered" for s in inner)
+        and not any(isinstance(s, If) and any(m.coefficient(loop.index) for m in s.domain) for s in inner)
+    )
+
+
+def _reads_itself_askew(loop: For) -> bool:
+    """Whether a small step loads vectors that straddle those it stored, which is slow just afterwards."""
+    match loop.body:
+        case (Store(array, subscripts, value),) if loop.lanes > 1 and code_size(loop.body) <= _SMALL_STEP:
+            own = [at for at in subscripts if loop.index in free_indices(at)]
+            return len(subscripts) > 1 and any(
+                loop.index in free_indices(at) and at not in own
+                for read in reads(value)
+                if read.array == array
+                for at in read.subscripts
+            )
+    return False
+
+
+def _stores_bytes(block: Block) -> bool:
+    return any(isinstance(store, Store) and ITEM_BYTES[store.value.dtype] == 1 for store in statements(block))
