@@ -24,6 +24,7 @@ from einc.runtime.errors import (
     ShapeError,
     TypeMismatchError,
 )
+from einc.runtime.postponing import ctrl_c_postponed
 
 __version__ = "0.1.0"
 __all__ = [
@@ -88,7 +89,8 @@ else:
     def __getattr__(name):
         if name not in _HOMES:
             raise AttributeError(f"module 'einc' has no attribute '{name}'")
-        return getattr(import_module(f"einc.{_HOMES[name]}"), name)
+        with ctrl_c_postponed():
+            return getattr(import_module(f"einc.{_HOMES[name]}"), name)
 
     def __dir__():
         return __all__
