@@ -148,9 +148,10 @@ class Vectoriser:
 
     def _divides_naturals(self, expr: Op, grid: Grid) -> bool:
         a, b = expr.operands
-        known = self.known(expr, grid)
-        at_most = self.proofs.at_most
-        return expr.dtype == "i64" and at_most(integer(0), a, known) and at_most(integer(1), b, known)
+        least = (0, a), (1, b)
+        return expr.dtype == "i64" and all(
+            self.proofs.at_most(integer(low), operand, self.known(operand, grid)) for low, operand in least
+        )
 
     def _sum(self, expr: Expr, grid: Grid) -> Field:
         """What is added comes first, and what cancels is left out."""
