@@ -29,7 +29,7 @@ from einc.streams.stepping import State, advanced
 from einc.streams.wholes import Whole
 
 # Of the arguments and results of one chunk. They then stay in the processor's caches.
-_CHUNK_BYTES = 4 * 2**20
+_CHUNK_BYTES = 2 * 2**20
 _MOST_STEPS = 2**16
 
 

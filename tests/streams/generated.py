@@ -55,6 +55,9 @@ def check_streams(case, random):
             try:
                 (got,) = leaves(tuple(stream.in_chunks(cuts)))
             except EincError as failure:
+                # A size such as `mod(3, T)` fails for an empty stream, as it does for an empty call.
+                if failure.code == "division-by-zero" and 0 in cuts:
+                    continue
                 raise AssertionError(note) from failure
             tolerance = 1e-4 if case.float_type == "f32" or got.dtype == np.float32 else 1e-10
             np.testing.assert_allclose(got, expected, tolerance, tolerance, err_msg=note, strict=True)

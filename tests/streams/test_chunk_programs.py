@@ -165,6 +165,12 @@ STREAMABLE = {
         (h, V)""",
         {"h": 1},
     ),
+    "gain by iteration": (
+        "x w",
+        """g[0] = w[0]; g[k in 1..1000000000000] = 0.5 * g[k - 1] + 1 until k > 9
+        y[t] = g[999999999999] * x[t]; y""",
+        {},
+    ),
     "the input itself": ("x d", "(x, d)", {}),
 }
 
@@ -201,6 +207,11 @@ def test_work_on_fixed_arguments_is_split_off():
     parts = EvaluatedStream(*prepared(*STREAMABLE["work on the weights"][:2])).parts
     assert len(parts.once.outputs) == 2
     assert not any(read.array == "W" for each in parts.rest.equations for read in reads(each.body))
+
+
+def test_of_a_fixed_recurrence_only_the_step_that_is_read_is_passed_on():
+    once = EvaluatedStream(*prepared(*STREAMABLE["gain by iteration"][:2])).parts.once
+    assert [once.arrays[name].shape for name in once.outputs] == [()]
 
 
 # The parameters, the body, the text that the error points at, and words of its message.

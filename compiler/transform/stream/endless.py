@@ -93,7 +93,7 @@ class Endless:
                 member in equation.domain or self.facts.holds(member, (*equation.domain, *present))
             ):
                 domain.append(member)
-            elif self.facts.is_empty((*equation.domain, *present)):
+            elif self.facts.is_empty((*equation.domain, self._begun)):
                 return None
             else:
                 raise self._at_the_end(family, equation)

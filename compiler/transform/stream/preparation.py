@@ -14,7 +14,7 @@ from einc.compiler.ir import build
 from einc.compiler.ir.equations import Family, Input, Lasting, Origin, Program
 from einc.compiler.ir.expressions import Affine, Dim, Expr, Read, Reduce, Variable, index, integer
 from einc.compiler.ir.traversal import free_indices, fresh_name, reads, rewrite, sizes_in, substitute, walk
-from einc.compiler.transform.editing import arithmetic, cell, sizes_used, uses, with_bodies
+from einc.compiler.transform.editing import arithmetic, cell, recurrences, sizes_used, uses, with_bodies
 from einc.compiler.transform.extraction import Extractor, Scope, cannot_fail
 from einc.compiler.transform.prune import prune
 from einc.compiler.transform.stream.families import size_family, whole
@@ -34,13 +34,23 @@ class Split:
 
 def split(program: Program, changing: Collection[str], lengths: Collection[Dim]) -> Split:
     """The inputs `changing` differ from chunk to chunk, and so do `lengths`."""
-    extracted = _with_fixed_reductions_apart(program, _live(program, changing, lengths))
+    extracted = _with_fixed_parts_apart(program, _live(program, changing, lengths))
     live, graph = _live(extracted, changing, lengths), uses(extracted)
     sizes = {*sizes_in(*program.checks)}
     sizes.update(*(sizes_used(extracted.families[each.family], each) for each in extracted.equations))
     sizes.update(*(sizes_in(*array.shape) for array in extracted.arrays.values()))
     staying = live | sizes.union(*(nx.ancestors(graph, name) for name in sizes))
-    dear = [name for name, family in extracted.families.items() if name not in staying and _is_dear(family)]
+    # The steps of a recurrence with `until` may be far too many to pass on.
+    stopping = [name for name, family in extracted.families.items() if family.settling and name not in live]
+    for name in stopping:
+        if name in program.outputs or not staying.isdisjoint(graph.successors(name)):
+            staying |= {name} | nx.ancestors(graph, name)
+    circles = recurrences(extracted)
+    dear = [
+        name
+        for name, family in extracted.families.items()
+        if name not in staying and _is_dear(family, circles)
+    ]
     if not dear:
         return Split(None, _with_addresses(program, live))
     moved = set(dear).union(*(nx.descendants(graph, name) for name in dear)) - staying
@@ -59,18 +69,25 @@ def _live(program: Program, changing: Collection[str], lengths: Collection[Dim])
     return sources.union(*(nx.descendants(graph, name) for name in sources))
 
 
-def _is_dear(family: Family) -> bool:
+def _is_dear(family: Family, circles: Collection[str]) -> bool:
     work = sum(arithmetic(equation.body) for equation in family.equations)
-    return work > _CHEAP or (len(family.indices) > 1 and work > 0)
+    is_matrix = len(family.indices) > 1
+    return work > _CHEAP or (work > 0 and is_matrix) or family.name in circles
 
 
-def _with_fixed_reductions_apart(program: Program, live: set[str]) -> Program:
+def _with_fixed_parts_apart(program: Program, live: set[str]) -> Program:
+    """Those are reductions, and single steps of a recurrence, whose history then need not be passed on."""
     extractor = Extractor(program)
 
     def rule(node: Expr, scope: Scope) -> Expr | None:
-        if scope.equation.family not in live or not extractor.families[scope.equation.family].indices:
+        if scope.equation.family not in live:
             return node
-        if not isinstance(node, Reduce):
+        is_one_step = (
+            isinstance(node, Read)
+            and node.array in extractor.circles
+            and not all(map(free_indices, node.subscripts))
+        )
+        if not (is_one_step or isinstance(node, Reduce)):
             return None
         if not reads(node) or not live.isdisjoint([*sizes_in(node), *(read.array for read in reads(node))]):
             return None
