@@ -1,13 +1,14 @@
 """The plan that `explain` gives, for people and for programs."""
 
 import json
-from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 
-from einc.compiler.explain import explain
 from einc.compiler.explain.names import place
-from einc.compiler.pipeline import plan
-from einc.compiler.schedule.report import FamilyReport, KeptReport, StageReport
+from einc.compiler.explain.on_cpu import on_cpu
+from einc.compiler.explain.on_cuda import on_cuda
+from einc.compiler.explain.plan import report
+from einc.compiler.pipeline import plan, plan_for_cuda
+from einc.compiler.schedule.report import FamilyReport, PlanReport
 from einc.formats.tables import Note, Page
 from einc.subjects import Subject
 
@@ -17,15 +18,8 @@ _LONGEST_FORMULA = 60
 
 
 @dataclass(frozen=True, repr=False)
-class Plan:
+class Plan(PlanReport):
     """How a kernel runs: the storage of each family, and the schedule of each stage."""
-
-    kernel: str
-    file: str
-    families: Mapping[str, FamilyReport]
-    results: Mapping[str, FamilyReport]
-    stages: tuple[StageReport, ...]
-    kept: tuple[KeptReport, ...]
 
     def __repr__(self) -> str:
         return self._page().text()
@@ -50,7 +44,8 @@ class Plan:
         # What another file defines, and einc has inlined, would only crowd the table.
         families = (each for each in self.families.values() if each.bytes or each.file == self.file)
         rows = list(map(self._row, dict.fromkeys((*families, *self.results.values()))))
-        return Page(f"plan of {self.kernel}", _COLUMNS, {"line", "bytes"}, rows, notes)
+        title = f"plan of {self.kernel}" + ("" if self.target == "cpu" else f" on {self.target}")
+        return Page(title, _COLUMNS, {"line", "bytes"}, rows, notes)
 
     def _row(self, family: FamilyReport) -> tuple[str, ...]:
         offsets = family.offsets
@@ -71,10 +66,15 @@ class Plan:
 
 
 def plan_of(subject: Subject) -> Plan:
+    options, inputs = subject.options, subject.inputs
     with subject.compiling() as (program, settings):
-        lowered = plan(program, settings)
-        report = explain(program, lowered, subject.inputs, subject.options.thread_count(), settings.exact)
-    return Plan(report.kernel, report.file, report.families, report.results, report.stages, report.kept)
+        if options.target == "cuda":
+            execution = on_cuda(program, plan_for_cuda(program, options.exact), inputs)
+        else:
+            execution = on_cpu(
+                program, plan(program, settings), inputs, options.thread_count(), options.exact
+            )
+        return Plan(**vars(report(program, execution)))
 
 
 def _count(number: int | str) -> str:

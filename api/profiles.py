@@ -18,6 +18,7 @@ from einc.compiler.lower.routine import Lowered
 from einc.compiler.pipeline import plan
 from einc.formats.tables import Note, Page
 from einc.runtime.calls import Executable
+from einc.runtime.errors import Diagnostic, error
 from einc.subjects import Subject
 from einc.support import support
 
@@ -99,6 +100,9 @@ class _Call:
 
 def profile_of(subject: Subject) -> Profile:
     assert subject.inputs is not None
+    if subject.options.target != "cpu":
+        hint = "`explain` gives the schedule; to time it, use NVIDIA's Nsight Systems"
+        raise error(Diagnostic("unsupported", "`profile` measures only the target `cpu`", help=hint))
     with subject.compiling() as (program, settings):
         lowered = plan(program, settings)
         timed = TimedRoutine(lowered)

@@ -11,30 +11,19 @@ from einc.compiler.ir import build
 from einc.compiler.ir.equations import Program
 from einc.compiler.ir.evaluator import Evaluator
 from einc.compiler.ir.expressions import Affine, Expr, Variable, integer, size
-from einc.compiler.ir.loops import THREADS
-from einc.compiler.ir.phases import FIRST_STEP, SEGMENT
 from einc.compiler.ir.traversal import sizes_in, substitute
-from einc.compiler.lower.routine import Lowered, LoweredStage
-from einc.compiler.lower.variants import Variant
 
 
 class Numbers:
     """Without `inputs`, only literals are known. Inputs whose sizes disagree raise the call's error."""
 
-    def __init__(
-        self, source: Program, lowered: Lowered, inputs: Sequence[np.ndarray] | None, threads: int
-    ) -> None:
-        added = {
-            name: f for name, f in lowered.routine.program.families.items() if not f.indices and f.equations
-        }
+    def __init__(self, source: Program, optimised: Program, inputs: Sequence[np.ndarray] | None) -> None:
+        added = {name: f for name, f in optimised.families.items() if not f.indices and f.equations}
         self.source = program = replace(source, families={**added, **source.families})
         self.facts = Facts(program)
         self._evaluator = None if inputs is None else Evaluator(program, inputs)
-        # Every segment has as much memory as the first.
-        fixed = {THREADS: threads, SEGMENT: 0, FIRST_STEP: 0}
-        self._chosen: dict[Variable, Expr] = {_variable(size(name)): integer(n) for name, n in fixed.items()}
-        lengths = (phase.segments.length for phase in lowered.phases if phase.segments)
-        self._symbols = {Variable(name, is_size=True): size("segment") for name in sizes_in(*lengths)}
+        self._chosen: dict[Variable, Expr] = {}
+        self._symbols: dict[Variable, Expr] = {}
         for check in source.checks:
             self.value(check)
 
@@ -56,21 +45,14 @@ class Numbers:
             return value
         return in_sizes(without_padding(substitute(expr, self._chosen)), self.source, self._symbols)
 
-    def choose(self, stage: LoweredStage) -> Variant:
-        """As a call would; where the sizes are not known, the usual variant with one task."""
-        decided = [self.value(store.value) for store in stage.decision]
-        if None in decided:
-            lengths = {name: span for sharing in stage.variants[0].sharings for name, span, _ in sharing.axes}
-            self._chosen |= {_variable(name): build.op("sub", s.stop, s.start) for name, s in lengths.items()}
-            return stage.variants[0]
-        self._chosen |= {
-            _variable(size(s.array)): integer(n or 0) for s, n in zip(stage.decision, decided, strict=True)
-        }
-        variant = stage.variants[self.value(stage.chosen) or 0]
-        for sharing in variant.sharings:
-            for store in sharing.tile_lengths(stage.workers):
-                self._chosen[_variable(size(store.array))] = integer(self.value(store.value) or 0)
-        return variant
+    def define(self, name: Affine, value: Expr) -> None:
+        """Gives a size that the program itself does not define."""
+        known = self.value(value)
+        self._chosen[_variable(name)] = substitute(value, self._chosen) if known is None else integer(known)
+
+    def abbreviate(self, name: Affine, symbol: str) -> None:
+        """Has formulas show a size by that word, and not by its definition."""
+        self._symbols[_variable(name)] = size(symbol)
 
 
 def _variable(value: Affine) -> Variable:

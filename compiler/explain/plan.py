@@ -3,50 +3,46 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import starmap
 
 import numpy as np
 
-from einc.compiler.explain.advice import Advisor
 from einc.compiler.explain.axes import Axes, axes_as_written
-from einc.compiler.explain.holdings import Holding, Holdings, bytes_of, total_of
+from einc.compiler.explain.execution import Execution, Holding, ScheduledStage, bytes_of, total_of
 from einc.compiler.explain.names import Names, function_of, numbered_results
-from einc.compiler.explain.numbers import Numbers
-from einc.compiler.explain.schedules import description
-from einc.compiler.explain.spelling import in_sizes, is_shifted, subscript, written
+from einc.compiler.explain.on_cpu import on_cpu
+from einc.compiler.explain.spelling import Quoter, in_sizes, is_shifted
 from einc.compiler.explain.windows import Windows
 from einc.compiler.ir import build
 from einc.compiler.ir.equations import Family, Program
-from einc.compiler.ir.expressions import Expr, Read
+from einc.compiler.ir.expressions import Expr
 from einc.compiler.ir.loops import Buffer
 from einc.compiler.ir.plan import computes
 from einc.compiler.ir.traversal import reads
-from einc.compiler.lower.routine import Lowered, LoweredStage
-from einc.compiler.lower.variants import Variant
+from einc.compiler.lower.routine import Lowered
 from einc.compiler.schedule.report import FamilyReport, KeptReport, PlanReport, StageReport
 
 
 def explain(
     source: Program, lowered: Lowered, inputs: Sequence[np.ndarray] | None, threads: int, exact: bool = False
 ) -> PlanReport:
-    """`source` is the program before it was optimised."""
-    return _Explainer(source, lowered, Numbers(source, lowered, inputs, threads), exact).report()
+    """For the CPU. `source` is the program before it was optimised."""
+    return report(source, on_cpu(source, lowered, inputs, threads, exact))
+
+
+def report(source: Program, execution: Execution) -> PlanReport:
+    return _Explainer(source, execution).report()
 
 
 class _Explainer:
-    def __init__(self, source: Program, lowered: Lowered, numbers: Numbers, exact: bool) -> None:
-        self.source, self.lowered, self.program = source, lowered, lowered.routine.program
-        self.numbers, self.names = numbers, Names(source)
-        self.backward = self.names.backward()
-        self.axes = Axes(stage.step for stage in lowered.stages)
-        self.sources = dict(pair for phase in lowered.phases for pair in phase.sources)
-        self.windows = Windows(source, numbers.facts, self.axes, self.sources)
-        self.advisor = Advisor(source, self.program, exact, self._quote, numbers.value)
-        self.variants = [(stage, numbers.choose(stage)) for stage in lowered.stages]
-        self.holdings = Holdings(lowered, self.variants, numbers)
+    def __init__(self, source: Program, execution: Execution) -> None:
+        self.source, self.execution, self.numbers = source, execution, execution.numbers
+        self.names = Names(source)
+        self.quoter, self.backward = Quoter(self.names, execution.program), self.names.backward()
+        self.axes = Axes(stage.step for stage in execution.stages)
+        self.windows = Windows(source, self.numbers.facts, self.axes, execution.sources)
 
     def report(self) -> PlanReport:
-        stages = tuple(stage for stage in starmap(self._stage, self.variants) if stage.families)
+        stages = tuple(stage for stage in map(self._stage, self.execution.stages) if stage.families)
         numbers = {label: number for number, stage in enumerate(stages, 1) for label in stage.families}
         reports = {
             name: self._family(label, self.source.families[name], numbers.get(label))
@@ -58,6 +54,7 @@ class _Explainer:
         return PlanReport(
             self.source.name,
             self.source.span.file,
+            self.execution.target,
             families,
             results,
             stages,
@@ -77,7 +74,7 @@ class _Explainer:
             )
         else:
             window, reach = self.windows.of(family, holding.window)
-            cause = self._quote(reach.read, reach.reader) if reach else ""
+            cause = self.quoter.quote(reach.read, reach.reader) if reach else ""
             if reach and self.names.owner(reach.reader) in self.backward and family.name not in self.backward:
                 cause += f", for {self.names.of(reach.reader)}"
         own = family.origin.enclosing
@@ -91,8 +88,10 @@ class _Explainer:
             shape=tuple(map(self.numbers.shown, family.shape[own:])),
             indices=family.indices[own:],
             roles=axes.roles(family)[own:],
-            reads=tuple(dict.fromkeys(map(self._cell, found))),
-            offsets=tuple(dict.fromkeys(self._cell(read) for read in found if is_shifted(read, family))),
+            reads=tuple(dict.fromkeys(map(self.quoter.cell, found))),
+            offsets=tuple(
+                dict.fromkeys(self.quoter.cell(read) for read in found if is_shifted(read, family))
+            ),
             window=self._window(window),
             forced_by=cause,
             storage=holding.storage,
@@ -107,11 +106,11 @@ class _Explainer:
         return in_sizes(steps, self.source) if known is None else int(known)
 
     def _holding(self, name: str) -> Holding:
-        return self.holdings.of(name, next(iter(self.axes.times(name)), None))
+        return self.execution.holding(name, next(iter(self.axes.times(name)), None))
 
     def _kept_for_adjoints(self) -> Iterator[KeptReport]:
         """What the forward pass of a derivative leaves for the backward pass."""
-        backward, sources = self.backward, self.sources
+        backward, sources = self.backward, self.execution.sources
         held: dict[str, dict[str, Holding]] = defaultdict(dict)
         for compute in (each.compute for each in self.axes.equations):
             is_replayed = sources.get(compute.family, compute.family) != compute.family
@@ -125,34 +124,7 @@ class _Explainer:
                 memory = self.numbers.shown(total_of(part for _, part in lasting))
                 yield KeptReport(label, lasting[0][0], memory)
 
-    def _cell(self, read: Read) -> str:
-        subscripts = ", ".join(subscript(at, self.source) for at in read.subscripts)
-        return self.names.of(read.array) + (f"[{subscripts}]" if subscripts else "")
-
-    def _quote(self, read: Read, reader: str) -> str:
-        span = (
-            read.span.whole
-            if read.span
-            else (self.source.arrays.get(reader) or self.program.arrays[reader]).origin.span
-        )
-        return f"`{written(read) or self._cell(read)}` at line {self.names.place(span)}"
-
-    def _stage(self, stage: LoweredStage, variant: Variant) -> StageReport:
-        computed = self.names.behind((compute.family for compute in computes(stage.step)), self.program)
-        schedule = description(variant, self.names.of) + self._threads(stage, variant)
-        known = self.numbers.value(stage.chosen) is not None
-        reason = "estimated to be slower at these sizes" if known else "used at other sizes"
-        others = (description(other, self.names.of) for other in stage.variants if other is not variant)
-        declined = [
-            *(f"{other}: {reason}" for other in others),
-            *self.advisor.missed(stage.step, stage.variants),
-        ]
-        listed = self.names.listed
-        labels = tuple(listed[name] for name in computed if name in listed)
-        return StageReport(labels, schedule, tuple(dict.fromkeys(declined)))
-
-    def _threads(self, stage: LoweredStage, variant: Variant) -> str:
-        if not variant.sharings:
-            return ""
-        workers = self.numbers.value(stage.workers)
-        return "; threads by size" if workers is None else f"; {workers} thread{'s' * (workers != 1)}"
+    def _stage(self, stage: ScheduledStage) -> StageReport:
+        computed = self.names.behind((each.family for each in computes(stage.step)), self.execution.program)
+        labels = tuple(self.names.listed[name] for name in computed if name in self.names.listed)
+        return StageReport(labels, stage.schedule, tuple(dict.fromkeys(stage.declined)))

@@ -1,9 +1,10 @@
 """Expressions as the user would write them: in their names and sizes, without what einc has added."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 from einc.compiler.analysis.wording import source_text, spell
-from einc.compiler.explain.names import is_dimension, shortened
+from einc.compiler.explain.names import Names, is_dimension, shortened
 from einc.compiler.ir.equations import Family, Program
 from einc.compiler.ir.expressions import Affine, Check, Expr, Op, Read, Variable, index, size
 from einc.compiler.ir.printer import show
@@ -58,9 +59,23 @@ def subscript(at: Expr, source: Program) -> str:
     return in_sizes(plain, source) if sum(1 for _ in walk(plain)) <= _MOST_NODES else "…"
 
 
-def written(read: Read) -> str | None:
-    """The read as it stands in the source, if it does."""
-    return shortened(source_text(read.span.whole)) if read.span else None
+@dataclass(frozen=True)
+class Quoter:
+    names: Names
+    optimised: Program
+
+    def cell(self, read: Read) -> str:
+        subscripts = ", ".join(subscript(at, self.names.source) for at in read.subscripts)
+        return self.names.of(read.array) + (f"[{subscripts}]" if subscripts else "")
+
+    def quote(self, read: Read, reader: str) -> str:
+        """A read in an equation of `reader`, as it is written if it is, with its line."""
+        if read.span:
+            text, span = shortened(source_text(read.span.whole)), read.span.whole
+        else:
+            family = self.names.source.arrays.get(reader) or self.optimised.arrays[reader]
+            text, span = self.cell(read), family.origin.span
+        return f"`{text}` at line {self.names.place(span)}"
 
 
 def is_bare(at: Expr) -> bool:

@@ -49,6 +49,7 @@ class PlanReport:
 
     kernel: str
     file: str
+    target: str
     families: dict[str, FamilyReport]
     results: dict[str, FamilyReport]
     stages: tuple[StageReport, ...]

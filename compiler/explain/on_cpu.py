@@ -1,37 +1,76 @@
-"""The memory that holds each family, in the variants that run."""
+"""The variants that a call on the CPU would choose, and the memory that then holds each family."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from functools import reduce
 
+import numpy as np
+
+from einc.compiler.explain.advice import Advisor
+from einc.compiler.explain.execution import NOTHING, Execution, Holding, ScheduledStage, bytes_of, total_of
+from einc.compiler.explain.names import Names
 from einc.compiler.explain.numbers import Numbers
+from einc.compiler.explain.schedules import description
+from einc.compiler.explain.spelling import Quoter
 from einc.compiler.ir import build
-from einc.compiler.ir.expressions import Expr, integer
-from einc.compiler.ir.loops import Buffer, subscript
-from einc.compiler.ir.traversal import variables
+from einc.compiler.ir.equations import Program
+from einc.compiler.ir.expressions import Expr, integer, size
+from einc.compiler.ir.loops import THREADS, subscript
+from einc.compiler.ir.phases import FIRST_STEP, SEGMENT
+from einc.compiler.ir.traversal import sizes_in, variables
 from einc.compiler.lower.routine import Lowered, LoweredStage
 from einc.compiler.lower.storage import Kept
 from einc.compiler.lower.variants import Variant
-from einc.runtime.signature import ITEM_BYTES
 
 _WAYS = {"step": "this step only", "in place": "in place", "ring": "ring", "full": "full history"}
 
 
-@dataclass(frozen=True)
-class Holding:
-    """`window` is None where all steps are kept. `between_passes` is what lasts for a later time loop."""
+def on_cpu(
+    source: Program, lowered: Lowered, inputs: Sequence[np.ndarray] | None, threads: int, exact: bool
+) -> Execution:
+    program, names = lowered.routine.program, Names(source)
+    numbers = Numbers(source, program, inputs)
+    # Every segment has as much memory as the first.
+    for name, value in {THREADS: threads, SEGMENT: 0, FIRST_STEP: 0}.items():
+        numbers.define(size(name), integer(value))
+    for name in sizes_in(*(phase.segments.length for phase in lowered.phases if phase.segments)):
+        numbers.abbreviate(size(name), "segment")
+    advisor = Advisor(source, program, exact, Quoter(names, program).quote, numbers.value)
+    variants = [(stage, _choose(stage, numbers)) for stage in lowered.stages]
+    stages = []
+    for stage, variant in variants:
+        known = numbers.value(stage.chosen) is not None
+        reason = "estimated to be slower at these sizes" if known else "used at other sizes"
+        others = [f"{description(v, names.of)}: {reason}" for v in stage.variants if v is not variant]
+        schedule = description(variant, names.of) + _threads(stage, variant, numbers)
+        stages.append(
+            ScheduledStage(stage.step, schedule, [*others, *advisor.missed(stage.step, stage.variants)])
+        )
+    sources = dict(pair for phase in lowered.phases for pair in phase.sources)
+    return Execution("cpu", program, numbers, stages, _Holdings(lowered, variants, numbers).of, sources)
 
-    storage: str
-    window: Expr | None
-    bytes: Expr
-    between_passes: Expr | None = None
+
+def _choose(stage: LoweredStage, numbers: Numbers) -> Variant:
+    """As a call would; where the sizes are not known, the usual variant with one task."""
+    if any(numbers.value(store.value) is None for store in stage.decision):
+        for name, span, _ in (axis for sharing in stage.variants[0].sharings for axis in sharing.axes):
+            numbers.define(name, build.op("sub", span.stop, span.start))
+        return stage.variants[0]
+    for store in stage.decision:
+        numbers.define(size(store.array), store.value)
+    variant = stage.variants[numbers.value(stage.chosen) or 0]
+    for store in (store for sharing in variant.sharings for store in sharing.tile_lengths(stage.workers)):
+        numbers.define(size(store.array), store.value)
+    return variant
 
 
-NOTHING = Holding("not stored", integer(0), integer(0))
+def _threads(stage: LoweredStage, variant: Variant, numbers: Numbers) -> str:
+    if not variant.sharings:
+        return ""
+    workers = numbers.value(stage.workers)
+    return "; threads by size" if workers is None else f"; {workers} thread{'s' * (workers != 1)}"
 
 
-class Holdings:
+class _Holdings:
     def __init__(
         self, lowered: Lowered, variants: Sequence[tuple[LoweredStage, Variant]], numbers: Numbers
     ) -> None:
@@ -98,14 +137,3 @@ def _storage(kept: Kept, has_steps: bool) -> str:
     if has_steps:
         return _WAYS[kept.way]
     return "whole" if kept.way == "full" else "a part at a time"
-
-
-def bytes_of(buffer: Buffer) -> Expr:
-    total: Expr = integer(ITEM_BYTES[buffer.dtype])
-    for extent in buffer.extents:
-        total = build.op("mul", total, extent)
-    return total
-
-
-def total_of(parts: Iterable[Expr]) -> Expr:
-    return reduce(lambda a, b: build.op("add", a, b), parts)
