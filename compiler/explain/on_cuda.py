@@ -14,7 +14,6 @@ from einc.compiler.ir.expressions import integer, size
 
 _TARGET = "cuda, with the choices for an H100"
 _DEVICE = {PROCESSORS: 132, SHARED_BYTES: 227 * 1024}
-_LONGEST_FORMULA = 20
 
 
 def on_cuda(source: Program, routine: Routine, inputs: Sequence[np.ndarray] | None) -> Execution:
@@ -58,9 +57,8 @@ def _placed(placement: Placement, numbers: Numbers) -> Holding:
 
 
 def _described(schedule: Schedule, numbers: Numbers) -> str:
-    shown = map(numbers.shown, schedule.quoted)
-    values = [v if isinstance(v, int) or len(v) <= _LONGEST_FORMULA else "some" for v in shown]
-    return schedule.description.replace(":,}", "}").format(*values)
+    values = list(map(numbers.value, schedule.quoted))
+    return schedule.title if None in values else f"{schedule.title} ({schedule.detail.format(*values)})"
 
 
 def _declined(stage: Stage, chosen: Schedule, numbers: Numbers) -> Iterator[str]:
@@ -68,7 +66,7 @@ def _declined(stage: Stage, chosen: Schedule, numbers: Numbers) -> Iterator[str]
         if other is not chosen:
             is_earlier = stage.schedules.index(other) < stage.schedules.index(chosen)
             why = f"it needs {other.needs}" if is_earlier and other.needs else "used at other sizes"
-            yield f"{_described(other, numbers)}: {why}"
+            yield f"{other.title}: {why}"
     for condition, drawback in chosen.drawbacks:
         if numbers.value(condition):
             yield f"the whole speed of the GPU: {drawback}"
