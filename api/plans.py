@@ -38,9 +38,12 @@ class Plan(PlanReport):
             )
             for number, stage in enumerate(self.stages, 1)
         ]
-        if self.kept:
-            kept = [f"{each.family}: {each.storage}; bytes: {_count(each.bytes)}" for each in self.kept]
-            notes.append(Note("the forward pass keeps, for the adjoints (`@`):", kept))
+        for heading, held in (
+            ("the forward pass keeps, for the adjoints (`@`):", self.kept),
+            ("parts of these are computed ahead, and stored:", self.temporaries),
+        ):
+            lines = [f"{each.family}: {each.storage}; bytes: {_count(each.bytes)}" for each in held]
+            notes += [Note(heading, lines)] if lines else []
         # What another file defines, and einc has inlined, would only crowd the table.
         families = (each for each in self.families.values() if each.bytes or each.file == self.file)
         rows = list(map(self._row, dict.fromkeys((*families, *self.results.values()))))

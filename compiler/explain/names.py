@@ -9,7 +9,7 @@ from pathlib import PurePath
 import networkx as nx
 
 from einc.compiler.analysis.wording import source_text
-from einc.compiler.ir.equations import Family, Program
+from einc.compiler.ir.equations import Family, Input, Program
 from einc.compiler.ir.expressions import Dim
 from einc.compiler.ir.traversal import sizes_in, walk
 from einc.compiler.transform.editing import box, uses
@@ -68,13 +68,19 @@ class Names:
         self._taken[name] += 1
         return name if self._taken[name] == 1 else f"{name}#{self._taken[name]}"
 
+    def own_axes(self, array: Input | Family) -> list[int]:
+        """Those that its definition shows, and those of `vmap`, which alone may enclose a result."""
+        results = (self.source.arrays[name] for name in self.source.outputs)
+        mapped = {length for result in results for length in result.shape[: result.origin.enclosing]}
+        return [n for n, length in enumerate(array.shape) if n >= array.origin.enclosing or length in mapped]
+
     def backward(self) -> set[str]:
         """The adjoints, and all that needs them."""
         adjoints = {
             name
             for name, family in self.source.families.items()
-            if family.origin.name.startswith("@")
-            or (name.startswith("d.") and name[2:] in self.source.arrays)
+            if name.startswith("d.")
+            and (family.origin.name.startswith("@") or name[2:] in self.source.arrays)
         }
         return set(chain(*nx.bfs_layers(self._graph, adjoints)))
 

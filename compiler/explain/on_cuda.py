@@ -65,7 +65,11 @@ def _declined(stage: Stage, chosen: Schedule, numbers: Numbers) -> Iterator[str]
     for other in stage.schedules:
         if other is not chosen:
             is_earlier = stage.schedules.index(other) < stage.schedules.index(chosen)
-            why = f"it needs {other.needs}" if is_earlier and other.needs else "used at other sizes"
+            why = (
+                f"it needs {other.needs}"
+                if is_earlier and other.needs
+                else "for where this one does not suit"
+            )
             yield f"{other.title}: {why}"
     for condition, drawback in chosen.drawbacks:
         if numbers.value(condition):

@@ -129,7 +129,9 @@ class _Overview:
         if frame := self.folded.get(array.name):
             source = structure.source_line(frame.path[-1][1])
             return Node(frame, "function", f"{frame.function}(…)", extent, boxes, source)
-        indices = ", ".join(array.indices[array.origin.enclosing :]) if array.origin.name else ""
+        indices = ", ".join(
+            array.indices[axis] for axis in structure.names.own_axes(array) if array.origin.name
+        )
         title = structure.title(array) + (f"[{indices}]" if indices else "")
         recurs = array.name in structure.recurrence_of
         return Node(

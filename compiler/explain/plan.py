@@ -59,6 +59,7 @@ class _Explainer:
             results,
             stages,
             tuple(self._kept_for_adjoints()),
+            tuple(self._temporaries()),
         )
 
     @cached_property
@@ -77,7 +78,7 @@ class _Explainer:
             cause = self.quoter.quote(reach.read, reach.reader) if reach else ""
             if reach and self.names.owner(reach.reader) in self.backward and family.name not in self.backward:
                 cause += f", for {self.names.of(reach.reader)}"
-        own = family.origin.enclosing
+        own, roles = self.names.own_axes(family), axes.roles(family)
         found = [read for equation in family.equations for read in reads(equation.body)]
         return FamilyReport(
             name=label,
@@ -85,9 +86,9 @@ class _Explainer:
             line=family.origin.span.line,
             function=function_of(family) or self.source.name,
             dtype=family.dtype,
-            shape=tuple(map(self.numbers.shown, family.shape[own:])),
-            indices=family.indices[own:],
-            roles=axes.roles(family)[own:],
+            shape=tuple(self.numbers.shown(family.shape[axis]) for axis in own),
+            indices=tuple(family.indices[axis] for axis in own),
+            roles=tuple(roles[axis] for axis in own),
             reads=tuple(dict.fromkeys(map(self.quoter.cell, found))),
             offsets=tuple(
                 dict.fromkeys(self.quoter.cell(read) for read in found if is_shifted(read, family))
@@ -123,6 +124,17 @@ class _Explainer:
             if lasting := [(h.storage, h.between_passes) for h in holdings.values() if h.between_passes]:
                 memory = self.numbers.shown(total_of(part for _, part in lasting))
                 yield KeptReport(label, lasting[0][0], memory)
+
+    def _temporaries(self) -> Iterator[KeptReport]:
+        """The whole arrays that no row of the plan counts: unnamed values, and parts of definitions."""
+        counted = {*self.names.listed, *self.execution.program.outputs, *self.execution.sources}
+        held: dict[str, list[Holding]] = defaultdict(list)
+        for name in self.execution.program.families:
+            if name not in counted and (holding := self._holding(name)).between_passes:
+                held[self.names.of(name)].append(holding)
+        for label, holdings in held.items():
+            memory = self.numbers.shown(total_of(holding.bytes for holding in holdings))
+            yield KeptReport(label, holdings[0].storage, memory)
 
     def _stage(self, stage: ScheduledStage) -> StageReport:
         computed = self.names.behind((each.family for each in computes(stage.step)), self.execution.program)

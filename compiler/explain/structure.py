@@ -64,7 +64,7 @@ class Structure:
         return "until" if stops else shortened(source_text(array.origin.span))
 
     def extent(self, array: Input | Family) -> tuple[str, ...]:
-        lengths = [in_sizes(length, self.program) for length in array.shape[array.origin.enclosing :]]
+        lengths = [in_sizes(array.shape[axis], self.program) for axis in self.names.own_axes(array)]
         return (f"[{', '.join(lengths)}]",) if lengths else ()
 
     def source_line(self, span: Span) -> str:

@@ -184,7 +184,7 @@ class _Unrolled:
         axes = [
             axis
             for axis in range(max(pins, default=-1) + 1)
-            if axis in pins or axis >= array.origin.enclosing
+            if axis in pins or axis in self.structure.names.own_axes(array)
         ]
         subscripts = ", ".join(in_sizes(pins[axis], self.program) if axis in pins else ":" for axis in axes)
         return self.structure.title(array) + (f"[{subscripts}]" if pins else "")

@@ -36,7 +36,7 @@ class StageReport:
 
 @dataclass(frozen=True)
 class KeptReport:
-    """What the forward pass of a derivative keeps of a family, for the backward pass."""
+    """Memory that holds a family, or parts of its body, from one loop to a later one."""
 
     family: str
     storage: str
@@ -45,7 +45,11 @@ class KeptReport:
 
 @dataclass(frozen=True)
 class PlanReport:
-    """`results` are the values returned, under the names that `einc run` gives them."""
+    """`results` are the values returned, under the names that `einc run` gives them.
+
+    `kept` is what the forward pass of a derivative leaves for the backward pass. `temporaries` is the other
+    memory between loops that `families` and `results` do not count.
+    """
 
     kernel: str
     file: str
@@ -53,4 +57,5 @@ class PlanReport:
     families: dict[str, FamilyReport]
     results: dict[str, FamilyReport]
     stages: tuple[StageReport, ...]
-    kept: tuple[KeptReport, ...] = ()
+    kept: tuple[KeptReport, ...]
+    temporaries: tuple[KeptReport, ...]
