@@ -56,7 +56,7 @@ def said(plan):
         (SERIES, "x[t] * h[t - 1] + h[t - 2]", "factor `x[t]`", "x[t] * h[t - 1] + a", "linear scan"),
         (TABLE, "max(D[i - 3, j], D[i, j - 1])", "`D[i - 3, j]` at line 3", NEAR, "anti-diagonals"),
         (TABLE, f"{NEAR} where abs(i - j) <= w", "a band", NEAR, "anti-diagonals"),
-        (PLATE, "mod(i + 2, N)", "may read any row", "i + 1", "tiled in time"),
+        (PLATE, "N - 1 - i", "may read any row", "i + 1", "tiled in time"),
         (BATCH, "sum[c](h[t - 1, c])", "`h[t - 1, c]` at line 3 mixes", "h[t - 1, b]", "threads"),
     ],
 )

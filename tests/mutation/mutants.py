@@ -4,6 +4,7 @@ import random
 import re
 from dataclasses import dataclass
 from functools import cache
+from itertools import pairwise
 from pathlib import Path
 
 from pygments.token import Comment, Name, Number, Operator, String, Whitespace
@@ -14,7 +15,7 @@ ROOT = Path(__file__).parents[2]
 
 _FUNCTION = re.compile(r"^(pub )?fn (\w+)\(.*?^}$", re.MULTILINE | re.DOTALL)
 _NUMBERS = ["0", "1", "-1", "2", "7", "0.5", "1e400", "2147483648", "9223372036854775807", "1" + "0" * 30]
-_OPERATORS = ["+", "-", "*", "/", "%", "**", "<", "==", "&&", "||", "..", "..=", "|>", "="]
+_OPERATORS = ["+", "-", "*", "/", "%", "**", "<", "==", "&&", "||", "|>"]
 _VALUES = ["none", "true", '"text"', "nan", "(1, 2.0)", "[]", "[1, 2]", "(|v| v)", "{}", "()", "..rest"]
 _WRAPPERS = [
     "rev({})",
@@ -65,7 +66,7 @@ def mutant(seed):
     chance = random.Random(seed)
     file, kernel, match = chance.choice(_functions())
     text = match[0]
-    for _ in range(chance.choice([1, 1, 1, 2])):
+    for _ in range(chance.choice([1, 1, 1, 1, 2])):
         text = _with_other_lines(text, chance) if chance.random() < 0.1 else _with_other_words(text, chance)
     change = "\n".join(line for line in text.split("\n") if line not in match[0].split("\n"))
     return Mutant(file, kernel, match.string[: match.start()] + text + match.string[match.end() :], change)
@@ -75,8 +76,14 @@ def _with_other_words(text, chance):
     tokens = [(kind, word) for _, kind, word in EinLexer().get_tokens_unprocessed(text)]
     places = [n for n, (kind, _) in enumerate(tokens) if kind not in (Whitespace, Comment.Single, String.Doc)]
     # Most changes keep the syntax, so that they reach the later passes.
+    body = next((n for n in places if tokens[n][1] == "{" and tokens[n + 1 :][:1] != [(Whitespace, " ")]), 0)
     operands = [
-        n for n in places if tokens[n][0] is Name or tokens[n][0] in Number or tokens[n][0] in Operator
+        n
+        for before, n in pairwise(places)
+        if n > body
+        and tokens[before][1] not in ("let", "..")
+        and tokens[n][1] not in ("=", "|", "..")
+        and (tokens[n][0] is Name or tokens[n][0] in Number or tokens[n][0] in Operator)
     ]
     keeps_syntax = operands and chance.random() < 0.85
     place = chance.choice(operands if keeps_syntax else places)

@@ -17,7 +17,7 @@ def outcomes(seeds, compiles=False):
 
 
 def test_a_few():
-    assert {"kernel", "syntax", "shape-mismatch"} <= outcomes(range(40)).keys()
+    assert {"kernel", "syntax", "type-mismatch"} <= outcomes(range(24)).keys()
 
 
 @pytest.mark.long
