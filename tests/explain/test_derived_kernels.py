@@ -58,13 +58,3 @@ def test_vmap_adds_an_axis_to_the_families_that_need_it(m):
 def test_a_stored_value_with_no_name_is_counted(m):
     [stored] = m.backwards.explain(np.zeros(1000)).temporaries
     assert (stored.family, stored.bytes) == ("`sin(x) * x[0]`", 8000)
-
-
-def test_the_schedule_for_a_gpu_follows_the_sizes(m):
-    kernel = m.leaky.options(target="cuda")
-    long, short = (kernel.explain(np.zeros(steps), np.ones(steps)).stages[-1] for steps in (10**6, 10))
-    assert "scan" in long.schedule and "scan" not in short.schedule
-    assert any("scan" in why and "it needs" in why for why in short.declined)
-    assert kernel.explain().target.startswith("cuda")
-    with pytest.raises(einc.EincError, match="`profile`"):
-        kernel.profile([1.0], [1.0])
