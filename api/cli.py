@@ -200,13 +200,16 @@ def export(
     ] = None,
 ) -> None:
     """Write a model that runs without einc. It needs only the arguments that are known at compile time."""
-    from einc.exporting import exported, write_whole
+    from einc.drafts import replacing
+    from einc.exporting import exported
     from einc.values import read_arrays
 
     _check_suffix(output, "-o", ".onnx" if to == "onnx" else ".py")
     with diagnostics():
         kernel, arguments = _kernel_and_arguments(file, call or [])
-        write_whole(output, exported(kernel, to, arguments, read_arrays(weights) if weights else {}))
+        content = exported(kernel, to, arguments, read_arrays(weights) if weights else {})
+        with replacing(output) as draft:
+            draft.write_bytes(content)
         print(f"exported {output}")
 
 
