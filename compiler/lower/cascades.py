@@ -17,8 +17,9 @@ from einc.compiler.ir.expressions import index, integer
 from einc.compiler.ir.intervals import greatest, least
 from einc.compiler.ir.loops import Advance, Block, For, Statement, Store, rebuild, statements, subscript
 from einc.compiler.ir.traversal import free_indices
-from einc.compiler.lower.access import Access, accesses, is_unrolled, lanes_for
+from einc.compiler.lower.access import Access, accesses, is_unrolled
 from einc.compiler.lower.context import Context
+from einc.compiler.lower.loosening import loosen
 from einc.compiler.lower.partition import main_store
 from einc.compiler.lower.scans import find_scans
 from einc.compiler.lower.storage import Kept, home_for
@@ -69,9 +70,10 @@ def by_sections(
         for name in folded
     }
     kept = {**kept, **widened}
-    stretches: Block = (_interchanged(context, time, sections, length, in_lanes),)
+    stretches: Block = (_interchanged(time, sections, length),)
     if not in_lanes:
-        stretches = find_scans(context, stretches, {name: own.buffer for name, own in kept.items()}, kept)
+        buffers = {name: own.buffer for name, own in kept.items()}
+        stretches = loosen(context, find_scans(context, stretches, buffers, kept), buffers, kept)
         if not any(isinstance(loop, For) and loop.scan for loop in statements(stretches)):
             return None
     return rebuild(block, lambda s: stretches if s is time else [s]), kept
@@ -102,7 +104,7 @@ def _with_room(kept: Kept, axis: int, time: str, length: int, private: bool) -> 
     return replace(kept, buffer=buffer, rows={name: rows for name, rows in kept.rows.items() if name != time})
 
 
-def _interchanged(context: Context, time: For, sections: For, length: int, in_lanes: bool) -> For:
+def _interchanged(time: For, sections: For, length: int) -> For:
     """Stretches start at multiples of their length, so that none wraps round a ring."""
     name = f"{time.index}#stretch"
     steps = replace(
@@ -112,14 +114,7 @@ def _interchanged(context: Context, time: For, sections: For, length: int, in_la
     def over_steps(statement: Statement) -> Statement:
         if statement is sections:
             return replace(sections, body=(replace(steps, body=sections.body),))
-        values = [s.value for s in statements([statement]) if isinstance(s, Store)]
-        if in_lanes or any(isinstance(s, For) and _bars_lanes(s, time) for s in statements([statement])):
-            return replace(steps, body=(statement,))
-        return replace(steps, body=(statement,), order="any", lanes=lanes_for(context.machine, *values))
+        return replace(steps, body=(statement,))
 
     first = build.op("bitand", time.start, integer(-length))
     return For(name, first, time.stop, tuple(map(over_steps, time.body)), time.order, integer(length))
-
-
-def _bars_lanes(loop: For, time: For) -> bool:
-    return loop.width > 1 or time.index in free_indices(loop.start) | free_indices(loop.stop)

@@ -14,6 +14,7 @@ from einc.compiler.lower.constants import write_constants_once
 from einc.compiler.lower.context import TYPICAL_SIZE, Context
 from einc.compiler.lower.estimate import Estimator, Work
 from einc.compiler.lower.lasting import steady_copies
+from einc.compiler.lower.loosening import loosen
 from einc.compiler.lower.nests import NestBuilder, Strategy
 from einc.compiler.lower.ordering import oldest_first
 from einc.compiler.lower.packing import pack_operands
@@ -140,7 +141,7 @@ def _variant(context: Context, step: Step, strategy: Strategy, name: str) -> Var
     if isinstance(step, Independent) and not wavefront:
         block = prefetch_rows(context, block, buffers)
     if strategy == Strategy() and not has_scatter(step):
-        block = find_scans(context, block, buffers, kept)
+        block = loosen(context, find_scans(context, block, buffers, kept), buffers, kept)
 
     def unit_axis(array: str) -> int | None:
         if wavefront and array in wavefront.row_axes:

@@ -12,7 +12,7 @@ from einc.compiler.lower.access import accesses
 from einc.compiler.lower.partition import main_store
 from einc.compiler.pipeline import Settings, plan
 from einc.runtime.results import allocate
-from tests.backend.trials import check, noise, program_for
+from tests.backend.trials import check, noise, program_for, whole
 
 
 def test_no_loop_runs_before_the_outputs_are_asked_for():
@@ -79,3 +79,21 @@ def test_the_pages_of_a_large_result_are_used_again_once_no_view_is_left():
     assert (row == 7).all()
     del row
     assert allocate(shape, dtype).ctypes.data == address
+
+
+def test_the_background_of_a_table_is_filled_on_lanes():
+    source = """pub fn f(s: [i32; N]) {
+        let L[i in 0..N, j in 0..N] = if i == j { 1 } else { 0 }
+        let L[i in rev(0..N), j in i + 1..N] =
+            if s[i] == s[j] { L[i + 1, j - 1] + 2 } else { max(L[i + 1, j], L[i, j - 1]) }
+        L
+    }"""
+
+    def reference(s):
+        L = np.eye(len(s), dtype=int)
+        for i in reversed(range(len(s))):
+            for j in range(i + 1, len(s)):
+                L[i, j] = L[i + 1, j - 1] + 2 if s[i] == s[j] else max(L[i + 1, j], L[i, j - 1])
+        return L
+
+    check(source, reference, [(whole(N),) for N in (0, 1, 2, 43)], "lanes over j")
