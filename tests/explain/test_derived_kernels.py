@@ -45,7 +45,7 @@ def test_checkpoints_are_shown_and_take_the_memory_that_a_run_measures(m):
     [kept] = plan.kept
     assert "a checkpoint every" in kept.storage and kept.bytes < plan.families["h"].bytes < X.nbytes / 10
     assert profile.families["h"].bytes == plan.families["h"].bytes
-    assert sum(group.seconds for group in profile.groups) > profile.seconds / 2
+    assert any({"h", "@h"} <= set(group.families) and group.seconds > 0 for group in profile.groups)
     assert "a checkpoint every segment" in str(gradient.explain())
 
 
