@@ -24,7 +24,7 @@ their work from a counter, so a thread that is busy or late is simply left out.
 
 `Slot.GUARD` is null, or else holds the address of
 
-    int64 guard(int64 (*body)(int64 *frame), int64 *frame)
+    void guard(void (*body)(int64 *frame), int64 *frame)
 
 through which the entry does its work. The guard may leave `body` at any instruction, for Ctrl-C, except
 while `Slot.HELD` is set, as it must be round `malloc`, `free` and whatever else takes a lock. The entry then

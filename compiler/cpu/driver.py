@@ -7,6 +7,7 @@ from einc.compiler.ir.expressions import Affine, Expr
 from einc.compiler.ir.loop_printer import show_nest
 from einc.compiler.ir.loops import Block, For, If, Nest, Routine, statements
 from einc.compiler.ir.printer import show
+from einc.runtime.abi import Slot
 
 _INDENT = "    "
 
@@ -16,18 +17,18 @@ def nests(routine: Routine) -> list[Nest]:
 
 
 def driver_source(routine: Routine, frame: Frame) -> str:
-    """Users' names appear in comments only."""
+    """Users' names appear in comments only. Branches are few: Numba's time grows with their square."""
     numbers = {nest: number for number, nest in enumerate(nests(routine))}
     lines = [
         *_comment(
             f"Kernel {routine.program.name}. `frame` holds the arguments, the sizes and the addresses."
         ),
-        "# `run` calls a nest, native vector code for the loops shown above it, and gives its status.",
+        "# `run` calls a nest, native vector code for the loops shown above it.",
+        f"# Once a nest has set the status, frame[{Slot.FAULT:d}], no other runs.",
         "def kernel(frame, nests):",
         *(_INDENT + line if line else "" for line in _lines(routine.body, frame, numbers, 0)),
-        f"{_INDENT}return 0",
     ]
-    return "\n".join(lines) + "\n"
+    return "\n".join(lines).rstrip() + "\n"
 
 
 def _lines(block: Block, frame: Frame, numbers: dict[Nest, int], depth: int) -> Iterator[str]:
@@ -35,8 +36,11 @@ def _lines(block: Block, frame: Frame, numbers: dict[Nest, int], depth: int) -> 
         match statement:
             case Nest():
                 yield from _comment(show_nest(statement))
-                yield from (f"if run(nests, {numbers[statement]}, frame):", f"{_INDENT}return 1", "")
+                yield from (f"run(nests, {numbers[statement]}, frame)", "")
                 continue
+            case If((Affine(terms, constant), opposite)) if opposite == -Affine(terms, constant):
+                yield from _comment(f"{show(Affine(terms))} == {-constant}")
+                yield f"if {_python(Affine(terms), frame)} == {-constant}:"
             case If(domain):
                 yield from _comment(" and ".join(f"{show(member)} >= 0" for member in domain))
                 yield f"if {' and '.join(f'{_python(member, frame)} >= 0' for member in domain)}:"
@@ -47,6 +51,8 @@ def _lines(block: Block, frame: Frame, numbers: dict[Nest, int], depth: int) -> 
                 yield from _comment(f"for {name} in {show(start)}..{show(stop)}")
                 yield from (
                     f"for step{depth} in range({span}):",
+                    f"{_INDENT}if frame[{Slot.FAULT:d}]:",
+                    f"{_INDENT * 2}return",
                     f"{_INDENT}frame[{frame.index(name)}] = step{depth}",
                 )
             case _:

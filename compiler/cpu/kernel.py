@@ -25,8 +25,8 @@ from einc.runtime.postponing import ctrl_c_postponed
 with ctrl_c_postponed():
     from einc.compiler.cpu.numba_pipeline import Driver, compile_driver
 
-_OF_FRAME = ir.FunctionType(I64, [POINTER])
-_GUARD = ir.FunctionType(I64, [_OF_FRAME.as_pointer(), POINTER])
+_BODY = ir.FunctionType(ir.VoidType(), [POINTER])
+_GUARD = ir.FunctionType(ir.VoidType(), [_BODY.as_pointer(), POINTER])
 
 
 def build_artifact(routine: Routine, processor: Processor, machine: Machine) -> Artifact:
@@ -60,41 +60,41 @@ def llvm_modules(
 
 
 def _body(module: ir.Module, table: list[ir.Function], driver: Driver, exact: bool) -> ir.Function:
-    """Runs the driver, and says whether that ended early."""
     addresses = ir.Constant.literal_array(table)
     variable = ir.GlobalVariable(module, addresses.type, "nests")
     variable.initializer, variable.global_constant = addresses, True
-    builder = _cold_function(module, "body")
+    builder = _cold_function(module, "body", _BODY)
     mode = None if exact else enter_float_mode(builder)
-    ended_early = driver.call(builder, builder.function.args[0], variable)
+    (slots,) = builder.function.args
+    driver.call(builder, slots, variable)
     if mode is not None:
         leave_float_mode(builder, mode)
-    builder.ret(ended_early)
+    builder.ret_void()
     return builder.function
 
 
 def _entry(module: ir.Module, frame: Frame, body: ir.Function) -> None:
-    builder = _cold_function(module, ENTRY)
+    builder = _cold_function(module, ENTRY, ir.FunctionType(I64, [POINTER]))
     (slots,) = builder.function.args
     guard_slot, status, *allocations = (
         offset(builder, slots, I64(int(n)), I64) for n in (Slot.GUARD, Slot.FAULT, *frame.allocations)
     )
     for slot in (status, *allocations):
         builder.store(I64(0), slot)
-    guard, ended_early = builder.load(guard_slot, typ=_GUARD.as_pointer()), builder.alloca(I64)
+    guard = builder.load(guard_slot, typ=_GUARD.as_pointer())
     with builder.if_else(builder.icmp_unsigned("==", guard, guard.type(None))) as (plain, guarded):
         with plain:
-            builder.store(builder.call(body, [slots]), ended_early)
+            builder.call(body, [slots])
         with guarded:
-            builder.store(builder.call(guard, [body, slots]), ended_early)
-    with builder.if_then(builder.icmp_signed("!=", builder.load(ended_early), I64(0))):
+            builder.call(guard, [body, slots])
+    with builder.if_then(builder.icmp_signed("!=", builder.load(status, typ=I64), I64(0))):
         for slot in allocations:
             free(builder, slot)
     builder.ret(builder.load(status, typ=I64))
 
 
-def _cold_function(module: ir.Module, name: str) -> Builder:
-    function = ir.Function(module, _OF_FRAME, name)
+def _cold_function(module: ir.Module, name: str, signature: ir.FunctionType) -> Builder:
+    function = ir.Function(module, signature, name)
     function.attributes.add("cold")
     return Builder(function.append_basic_block())
 

@@ -45,16 +45,15 @@ _PASSES = (
 
 @dataclass(frozen=True)
 class Driver:
-    """LLVM text that defines `int64 kernel(int64 *frame, int64 *nests)` as `name`."""
+    """LLVM text that defines `void kernel(int64 *frame, int64 *nests)` as `name`."""
 
     modules: tuple[str, ...]
     name: str
 
-    def call(self, builder: ir.IRBuilder, frame: ir.Value, nests: ir.Value) -> ir.Value:
-        """In Numba's convention: the result and an exception come back through pointers. None is raised."""
-        result, exception = builder.alloca(I64), builder.alloca(POINTER)
+    def call(self, builder: ir.IRBuilder, frame: ir.Value, nests: ir.Value) -> None:
+        """In Numba's convention, with places for a result and an exception, of which we need neither."""
+        result, exception = builder.alloca(POINTER), builder.alloca(POINTER)
         intrinsic(builder, self.name, ir.IntType(32), [result, exception, frame, nests])
-        return builder.load(result)
 
 
 def compile_driver(source: str) -> Driver:
@@ -72,7 +71,7 @@ def _compiled(source: str) -> Driver:
     with global_compiler_lock:
         target = _target()
         library = _Texts(target.codegen())
-        pipeline = _Pipeline(target.typing_context, target, library, (_SLOTS, _SLOTS), types.int64, flags, {})
+        pipeline = _Pipeline(target.typing_context, target, library, (_SLOTS, _SLOTS), types.none, flags, {})
         compiled = pipeline.compile_extra(namespace["kernel"])
     return Driver(tuple(library.texts), compiled.fndesc.llvm_func_name)
 
@@ -124,21 +123,22 @@ class _Texts(JITCodeLibrary):
         self.texts.append(str(ir_module))
 
 
-def _run(nests: object, number: int, frame: object) -> int:
-    """Calls a nest and gives its status. It exists only in compiled code."""
+def _run(nests: object, number: int, frame: object) -> None:
+    """Calls a nest, unless the call has a status already. It exists only in compiled code."""
     raise NotImplementedError
 
 
 @_TYPING.register_global(_run)
 class _RunTyping(templates.ConcreteTemplate):
-    cases = (types.int64(_SLOTS, types.int64, _SLOTS),)
+    cases = (types.none(_SLOTS, types.int64, _SLOTS),)
 
 
 @_LOWERING.lower(_run, _SLOTS, types.int64, _SLOTS)  # type: ignore[untyped-decorator]
 def _emit_run(context: Any, builder: ir.IRBuilder, signature: Any, arguments: list[ir.Value]) -> ir.Value:
     nests, number, frame = arguments
-    address = builder.load(builder.gep(nests, [number]))
-    builder.call(
-        builder.inttoptr(address, ir.FunctionType(ir.VoidType(), [frame.type]).as_pointer()), [frame]
-    )
-    return builder.load(builder.gep(frame, [I64(int(Slot.FAULT))]))
+    status = builder.load(builder.gep(frame, [I64(int(Slot.FAULT))]))
+    with builder.if_then(builder.icmp_signed("==", status, I64(0))):
+        address = builder.load(builder.gep(nests, [number]))
+        nest = ir.FunctionType(ir.VoidType(), [frame.type])
+        builder.call(builder.inttoptr(address, nest.as_pointer()), [frame])
+    return context.get_dummy_value()

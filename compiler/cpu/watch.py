@@ -34,7 +34,7 @@ from einc.compiler.cpu.system import (
 from einc.runtime.abi import INTERRUPTED, Slot
 from einc.runtime.interrupts import GUARD, PYTHON_FUNCTIONS, WATCH, WatchField
 
-_BODY = ir.FunctionType(WORD, [POINTER])
+_BODY = ir.FunctionType(VOID, [POINTER])
 
 # Each nudge takes the GIL, which costs 5 ms when another thread is using it.
 _PERIOD_MICROSECONDS = 150_000
@@ -65,7 +65,7 @@ def define_watch(module: ir.Module, processor: Processor, pool: Pool) -> None:
 
 
 def _define_guard(module: ir.Module, processor: Processor, watch: ir.Value, watcher: ir.Function) -> None:
-    code = SystemFunction(module, GUARD, WORD, _BODY.as_pointer(), POINTER)
+    code = SystemFunction(module, GUARD, VOID, _BODY.as_pointer(), POINTER)
     builder, (body, frame) = code.builder, code.function.args
 
     def update(operation: str, operand: int) -> ir.Value:
@@ -77,7 +77,8 @@ def _define_guard(module: ir.Module, processor: Processor, watch: ir.Value, watc
     is_main = code.equal(code.this_thread(), code.read(watch, WatchField.MAIN_THREAD))
     is_outermost = code.equal(code.read(watch, WatchField.FRAME), word(0))
     with builder.if_then(builder.not_(builder.and_(is_main, is_outermost))):
-        builder.ret(builder.call(body, [frame]))
+        builder.call(body, [frame])
+        builder.ret_void()
 
     with builder.if_then(code.equal(builder.and_(update("add", _IN_A_CALL), word(_WATCHED)), word(0))):
         update("or", _WATCHED)
@@ -87,12 +88,12 @@ def _define_guard(module: ir.Module, processor: Processor, watch: ir.Value, watc
     with builder.if_then(code.land(code.address(watch, WatchField.LANDING)), likely=False):
         update("add", _IN_A_CALL)
         code.put(frame, 8 * Slot.FAULT, word(INTERRUPTED))
-        builder.ret(word(1))
+        builder.ret_void()
     code.exchange(watch, WatchField.FRAME, builder.ptrtoint(frame, WORD))
-    ended_early = builder.call(body, [frame])
+    builder.call(body, [frame])
     code.exchange(watch, WatchField.FRAME, word(0))
     update("add", _IN_A_CALL)
-    builder.ret(ended_early)
+    builder.ret_void()
 
 
 def _define_watcher(
