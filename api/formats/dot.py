@@ -1,6 +1,7 @@
 """A drawing in Graphviz's DOT language."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from html import escape
 from itertools import pairwise
 
@@ -24,11 +25,11 @@ def to_dot(drawing: Drawing, caption: Sequence[str]) -> str:
     heading = _label(drawing.title, [*caption, "", *legend(drawing), ""], 18)
     lines = [
         f'graph [fontname="{_FONT}", label={heading}, labelloc=t, tooltip={_quoted(drawing.title)}]',
-        "graph [rankdir=LR, pad=0.2, nodesep=0.25, ranksep=0.35, newrank=true]",
+        "graph [rankdir=LR, pad=0.2, nodesep=0.3, ranksep=0.35, newrank=true]",
         f'node [fontname="{_FONT}", fontsize=13, shape=box, margin="0.12,0.06", height=0.3, width=0.4]',
         f'edge [fontname="{_FONT}", fontsize=12, arrowsize=0.7]',
         *_level(drawing.nodes, 0, names),
-        *(_edge(edge, names, columns) for edge in drawing.edges),
+        *(_edge(edge, names, columns) for edge in _spaced(drawing.edges)),
         *_grid(drawing, names),
     ]
     return "\n".join(["digraph kernel {", *(f"  {line}" for line in lines), "}", ""])
@@ -58,6 +59,14 @@ def _node(node: Node, name: str) -> str:
     looks = f'style="{style}", fillcolor="{fill}", color="{line}"'
     words = f"label={_label(node.title, node.details, 13)}, tooltip={_quoted(node.source or node.title)}"
     return f"{name} [{words}, {looks}]"
+
+
+def _spaced(edges: Sequence[Edge]) -> Iterator[Edge]:
+    """Graphviz parts two opposite edges only by the room that their labels take."""
+    pairs = {(edge.tail, edge.head) for edge in edges}
+    for edge in edges:
+        is_bare = not edge.labels and edge.tail != edge.head and (edge.head, edge.tail) in pairs
+        yield replace(edge, labels=("", "")) if is_bare else edge
 
 
 def _edge(edge: Edge, names: Mapping[Hashable, str], columns: Mapping[Hashable, int]) -> str:

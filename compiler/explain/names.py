@@ -39,7 +39,7 @@ class Names:
         self.labels = {family.name: self._label(family) for family in families if family.origin.name}
         results = {source.outputs[number]: name for name, number in numbered_results(source.result)}
         self.all = self.labels | {
-            family.name: self._distinct(results.get(family.name) or _described(family))
+            family.name: self._distinct(results.get(family.name) or self._described(family))
             for family in families
             if not family.origin.name
         }
@@ -60,6 +60,18 @@ class Names:
     def place(self, span: Span) -> str:
         return place(span.file, span.line, self.source.span.file)
 
+    def text_of(self, array: Input | Family) -> str:
+        """The source of a value that has no name."""
+        text = shortened(source_text(array.origin.span))
+        return f"@({text})" if self._is_adjoint(array.name) else text
+
+    def _is_adjoint(self, name: str) -> bool:
+        origin = self.source.arrays[name].origin
+        return name.startswith("d.") and (origin.name.startswith("@") or name[2:] in self.source.arrays)
+
+    def _described(self, family: Family) -> str:
+        return "until" if is_stop_flag(family) else f"`{self.text_of(family)}`"
+
     def _label(self, family: Family) -> str:
         name, function = family.origin.name, function_of(family)
         return self._distinct(f"{function}.{name}" if name in self._taken and function else name)
@@ -76,13 +88,8 @@ class Names:
 
     def backward(self) -> set[str]:
         """The adjoints, and all that needs them."""
-        adjoints = {
-            name
-            for name, family in self.source.families.items()
-            if name.startswith("d.")
-            and (family.origin.name.startswith("@") or name[2:] in self.source.arrays)
-        }
-        return set(chain(*nx.bfs_layers(self._graph, adjoints)))
+        adjoints = filter(self._is_adjoint, self.source.families)
+        return set(chain(*nx.bfs_layers(self._graph, list(adjoints))))
 
     def owner(self, array: str) -> str | None:
         """Passes name what they add for an array by a suffix to its name."""
@@ -112,10 +119,6 @@ def function_of(family: Family) -> str:
 def place(file: str, line: int, kernel_file: str) -> str:
     """A line's number, with the name of its file where that is not the kernel's."""
     return str(line) if file == kernel_file else f"{line} of {shortened(PurePath(file).name)}"
-
-
-def _described(family: Family) -> str:
-    return "until" if is_stop_flag(family) else f"`{shortened(source_text(family.origin.span))}`"
 
 
 def is_dimension(family: Family) -> bool:

@@ -61,7 +61,7 @@ class Structure:
         if array.origin.name or array.name in self.program.outputs:
             return array.origin.name or self.names.of(array.name)
         stops = isinstance(array, Family) and is_stop_flag(array)
-        return "until" if stops else shortened(source_text(array.origin.span))
+        return "until" if stops else self.names.text_of(array)
 
     def extent(self, array: Input | Family) -> tuple[str, ...]:
         lengths = [in_sizes(array.shape[axis], self.program) for axis in self.names.own_axes(array)]

@@ -192,8 +192,10 @@ class _Unrolled:
     def _node(self, cell: _Cell) -> Node:
         array = self.program.arrays[cell.array]
         shared = (f"uses {', '.join(self.shared[cell])}",) if self.shared[cell] else ()
+        frames = self.structure.frames(array) if isinstance(array, Family) else []
+        function = [f"in {frame.function}" for frame in frames[-1:]]
         source = self.structure.source_line(array.origin.span)
-        return Node(cell, self._node_kind(array), self._title(cell), shared, (), source)
+        return Node(cell, self._node_kind(array), self._title(cell), (*function, *shared), (), source)
 
     def _node_kind(self, array: Input | Family) -> NodeKind:
         if isinstance(array, Input):
