@@ -16,7 +16,17 @@ from einc.runtime.arrays import Place
 from einc.runtime.binding import bind
 from einc.runtime.errors import Diagnostic, error
 from einc.runtime.foreign import Foreign
-from einc.runtime.signature import ArrayKind, Declaration, DType, Kind, ListKind, Signature, TupleKind
+from einc.runtime.signature import (
+    ArrayKind,
+    ConstantKind,
+    Declaration,
+    DType,
+    FunctionKind,
+    Kind,
+    ListKind,
+    Signature,
+    TupleKind,
+)
 from einc.runtime.transforms import Streamed
 from einc.streams.forms import empty_chunks, first_state, form_of
 
@@ -26,11 +36,11 @@ Over: TypeAlias = str | Mapping[str, int]
 
 @dataclass(frozen=True)
 class Binding:
-    """`given` holds the first call's own arguments, and `inputs` all of its inputs."""
+    """`given` names the first call's own arguments, and `inputs` holds all of its inputs."""
 
     code: Code
     request: Streamed
-    given: Mapping[str, object]
+    given: tuple[str, ...]
     inputs: tuple[Argument, ...]
 
     @cached_property
@@ -49,9 +59,15 @@ class Binding:
     def first_state(self) -> tuple[np.ndarray, ...]:
         return first_state(self.form, self.inputs)
 
+    def without_the_chunk(self) -> "Binding":
+        """Which then need not live as long as the stream."""
+        blanks = dict(zip(self.form.axes, self.likes, strict=True))
+        inputs = (replace(each, array=blanks.get(n, each.array)) for n, each in enumerate(self.inputs))
+        return replace(self, inputs=tuple(inputs))
+
     def resembles(self, other: "Binding") -> bool:
         """Whether what was prepared for the other serves this one."""
-        if (self.code, self.request, list(self.given)) != (other.code, other.request, list(other.given)):
+        if (self.code, self.request, self.given) != (other.code, other.request, other.given):
             return False
         return [like.shape for like in self.likes] == [like.shape for like in other.likes]
 
@@ -68,7 +84,7 @@ class Binding:
             part
             for name, kind in self.code.signature.arguments
             if name in self.given
-            for part in _parts(given.get(name, defaults[name]), self.given[name], kind, places[name])
+            for part in _parts(given.get(name, defaults[name]), kind, places[name])
         ]
         call = Call(self.code, (), self._fixed_framework).then(self.request, *values)
         fresh = iter(call.inputs)
@@ -90,7 +106,7 @@ def bound(
     request = _request(kernel, call.code.signature, ranks, over, given)
     if counter:
         request = replace(request, measured=True)
-    binding = Binding(call.code, request, given, call.inputs)
+    binding = Binding(call.code, request, tuple(given), call.inputs)
     if counter and not binding.form.axes:
         span = kernel.declaration.span
         raise Place(str(over), span).refusal("is missing", "give the number of steps to take with each call")
@@ -144,16 +160,25 @@ def _request(
     return Streamed(None, tuple(sorted(axes)), fixed)
 
 
-def _parts(value: object, first: object, kind: Kind, place: Place) -> Iterator[tuple[object, DType, Place]]:
+def _parts(value: object, kind: Kind, place: Place) -> Iterator[tuple[object, DType, Place]]:
     match kind:
         case ArrayKind(dtype):
             # An empty list has no type of its own.
             is_empty = isinstance(value, list | tuple) and not value
             yield np.empty(0, bool) if is_empty else value, dtype, place
-        case TupleKind(kinds) | ListKind(kinds) if isinstance(first, tuple | list):
-            if not isinstance(value, tuple | list) or len(value) != len(kinds):
+        case TupleKind(kinds) | ListKind(kinds):
+            items = value.tolist() if isinstance(value, np.ndarray) and isinstance(kind, ListKind) else value
+            if not isinstance(items, tuple | list) or len(items) != len(kinds):
                 raise place.refusal(f"must hold {len(kinds)} values, as it did in the first chunk")
-            for number, parts in enumerate(zip(value, first, kinds, strict=True)):
-                yield from _parts(*parts, Place(f"{place.name}.{number}", place.span))
-        case _ if value is not first and not np.array_equal(value, first):  # type: ignore[arg-type]
+            for number, (item, own) in enumerate(zip(items, kinds, strict=True)):
+                yield from _parts(item, own, Place(f"{place.name}.{number}", place.span))
+        case _ if not _is_the_same(value, kind):
             raise place.refusal("cannot change in a stream, since it is fixed when the kernel compiles")
+
+
+def _is_the_same(value: object, kind: ConstantKind | FunctionKind) -> bool:
+    if isinstance(value, Definition):
+        return kind == FunctionKind(value.unit.anchored_source, value.declaration.name)
+    return (
+        isinstance(kind, ConstantKind) and (value is None or np.isscalar(value)) and bool(value == kind.value)
+    )

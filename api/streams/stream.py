@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -52,6 +53,11 @@ class Stream:
         return (
             f"<einc stream of {self._kernel.declaration.name} over {self._over!r}, after {self.steps} steps>"
         )
+
+    def __getstate__(self) -> dict[str, object]:
+        """A copy goes on by itself from the same state. It leaves behind all that holds an address."""
+        binding = self._binding and replace(self._binding)
+        return {**vars(self), "_binding": binding, "_host": None, "_routes": {}, "_conversions": {}}
 
     def __call__(self, /, *args: object, **kwargs: object) -> Any:
         if (route := self._routes.get(tuple(kwargs))) and (host := self._host):
@@ -140,8 +146,8 @@ class Stream:
         """The packed weights outlast a reset."""
         if not (self._binding and binding.resembles(self._binding)):
             self._host = None
-        self._binding, self._routes, self._conversions = binding, {}, {}
-        return binding
+        self._binding, self._routes, self._conversions = binding.without_the_chunk(), {}, {}
+        return self._binding
 
     def _refuse_early(self) -> None:
         """Where no chunk could change the equations, a program that cannot stream is refused at once."""

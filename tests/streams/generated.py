@@ -93,7 +93,11 @@ def check_compiled_streams(case, random):
         numbers = leaves(program_of(kernel.bind_named(arguments).code).result)
         for number, parts, wanted in zip(numbers, zip(*calls, strict=True), expected, strict=True):
             got = parts[-1] if pieces[number] is None else np.concatenate(parts, pieces[number])
-            np.testing.assert_array_equal(got, wanted, f"{case}over {name}, cut at {ends}", strict=True)
+            # A running `logsumexp` cannot know the peak that one call subtracts.
+            error = 1e-5 if "logsumexp" in case.source() else 0
+            np.testing.assert_allclose(
+                got, wanted, error, error, err_msg=f"{case}over {name} at {ends}", strict=True
+            )
         count += 1
     return count
 

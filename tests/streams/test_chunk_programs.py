@@ -117,6 +117,11 @@ STREAMABLE = {
         "top[b] = argmax[t](m[b, t]); v[b] = x[top[b]]; (v, m[0, argmin[t](x[t])])",
         None,
     ),
+    "one total for several uses": (
+        "x P",
+        "let s = sum[t](x[t]); y[k in 0..P] = if k > 0 { sum[t](x[t]) } else { 0.0 }; (s / T, y)",
+        {"total": 1},
+    ),
     "filtered total": ("x", "sum[t in 2..T - 1](x[t] * x[t + 1]) + prod[t](x[t])", None),
     "logsumexp": ("m", "s[b] = logsumexp[t](900 * m[b, t]); (s, logsumexp[t, b](m[b, t]))", None),
     "autocorrelation": (

@@ -1,5 +1,8 @@
 """`k.stream`, with compiled code."""
 
+import copy
+import pickle
+
 import numpy as np
 import pytest
 import torch
@@ -83,6 +86,13 @@ def test_a_chunk_that_fails_leaves_the_stream_as_it_was():
     expected = module().echo(x, 3)
     np.testing.assert_allclose(np.concatenate([*first, y]), expected[0])
     assert (total, start) == pytest.approx(expected[1:])
+
+
+def test_a_copy_goes_on_by_itself():
+    x, stream = normal(6, 3), module().ema.stream({"x": 0}, alpha=0.3)
+    stream(x[:2])
+    for other in (copy.copy(stream), pickle.loads(pickle.dumps(stream)), stream):
+        np.testing.assert_allclose(other(x[2:]), ema_by_hand(x, 0.3)[2:])
 
 
 def test_the_other_axes_cannot_change():

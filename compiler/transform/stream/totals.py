@@ -13,7 +13,7 @@ from einc.compiler.ir.expressions import TRUE, Affine, Check, Expr, Op, Read, Re
 from einc.compiler.ir.intervals import lower_bounds, of_sizes
 from einc.compiler.ir.traversal import free_indices, reads, substitute
 from einc.compiler.transform.contractions import nested_sums
-from einc.compiler.transform.extraction import Extractor, Scope
+from einc.compiler.transform.extraction import Extractor, Scope, Site, cannot_fail
 from einc.compiler.transform.running import Running
 from einc.compiler.transform.stream.growth import Growth
 
@@ -27,6 +27,7 @@ class _Totals:
     def __init__(self, growth: Growth) -> None:
         self._growth = growth
         self.extractor = Extractor(growth.program)
+        self._made: dict[tuple[object, ...], Expr] = {}
 
     def rule(self, node: Expr, scope: Scope) -> Expr | None:
         if scope.equation.family in self._growth.sequences or not self._changes(node):
@@ -41,7 +42,12 @@ class _Totals:
         if exponentials := self._scaled_exponentials(node):
             return self._sum_of_exponentials(*exponentials, scope)
         running = self._running(node, node, scope)
-        return running.result() if running else None
+        if running is None:
+            return None
+        key = node, running.site.indices, frozenset(running.site.domain), running.site.guard
+        if key not in self._made:
+            self._made[key] = running.result()
+        return self._made[key]
 
     def _changes(self, expr: Expr) -> bool:
         return self._growth.moves(expr) or any(read.array in self._growth.live for read in reads(expr))
@@ -53,10 +59,7 @@ class _Totals:
 
     def _running(self, node: Reduce, user: Expr, scope: Scope) -> Running | None:
         """With a running value for each position of the indices of `user`."""
-        # Whether the total is wanted may change with every chunk, so it is kept up in any case.
-        guards = tuple(guard for guard in scope.guards if not self._changes(guard))
-        domain = tuple(member for member in scope.domain if not self._growth.moves(member))
-        site = self.extractor.site(user, replace(scope, domain=domain, guards=guards))
+        site = self._site(user, scope)
         assert isinstance(node.stop, Affine)
         # For `sum[t in 0..T - k]`, step `t + k` takes the term `t`, so that all totals end together.
         shift = -Affine(tuple(term for term in node.stop.terms if not term[0].is_size))
@@ -70,6 +73,18 @@ class _Totals:
                 node, where=build.all_of([build.op("le", node.start, index(node.index)), node.where])
             )
         return Running(self.extractor, site, node, starts[0], stop, shift, reverse=False)
+
+    def _site(self, node: Expr, scope: Scope) -> Site | None:
+        """Whether a total is wanted may change with every chunk, so it is kept up in any case."""
+        extractor, free = self.extractor, free_indices(node)
+        domain = tuple(member for member in scope.domain if not self._growth.moves(member))
+        # Without the conditions that it does not need, one total serves all who use it.
+        own = tuple(member for member in domain if frozenset() < free_indices(member) <= free)
+        widest = extractor.site(node, replace(scope, domain=own, guards=()))
+        if widest and cannot_fail(node, widest.domain, self._growth.program, extractor.facts):
+            return widest
+        guards = tuple(guard for guard in scope.guards if not self._changes(guard))
+        return extractor.site(node, replace(scope, domain=domain, guards=guards))
 
     def _cell_at_the_best(self, read: Read, scope: Scope) -> Expr | None:
         """For `x[argmax[t](y[t])]`, the cell is carried along with the position."""
