@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
+from functools import lru_cache, partial
 from queue import Empty, SimpleQueue
 
 import llvmlite.binding as llvm
@@ -65,7 +65,9 @@ def assembly(modules: Sequence[ir.Module | str], processor: Processor, exported:
     return _machine_code(part, processor, as_object=False).decode()
 
 
+@lru_cache(maxsize=128)
 def _machine_code(part: Part, processor: Processor, as_object: bool) -> bytes:
+    """Many kernels have the same helpers, such as those that transpose."""
     with ctrl_c_postponed(), _target_machine(processor, part.is_cold) as machine:
         return unlocked.emit(machine, _optimised(part, processor, machine), as_object)
 

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 from llvmlite import ir
 
-# Each part costs as much as about 100 lines do.
-_FEWEST_LINES = 1000
+# Each part costs as much as about 50 lines do. Helpers as large as this are worth remembering by themselves.
+_FEWEST_LINES = 400
 _GLOBAL = re.compile(r'@"([^"]+)"')
 
 
@@ -39,7 +39,7 @@ def parts(module: ir.Module, cold_modules: Sequence[str]) -> list[Part]:
             pieces.append(texts[name] if place < len(own) else declarations.get(name, texts[name]))
             names += [used for used in dict.fromkeys(_GLOBAL.findall(pieces[-1])) if used not in seen]
             seen.update(names[len(seen) :])
-        return "\n".join([*pieces, *metadata])
+        return "\n".join([*pieces, *(metadata if any("!" in piece for piece in pieces) else ())])
 
     cold = [function.name for function in apart if "cold" in function.attributes]
     lines = {f.name: texts[f.name].count("\n") for f in apart if "cold" not in f.attributes}
