@@ -12,11 +12,13 @@ import numpy as np
 from einc.checking import excuse, waits_for_a_call
 from einc.compiler.frontend import guess
 from einc.compiler.frontend.modules import in_library
+from einc.options import Target
 from einc.packages import CODE, FORMAT, GENERATED, INDEX, SOURCES, Index, seal, sources_stamp
 from einc.python_signature import default_value
 from einc.runtime.abi import Artifact, Manifest
 from einc.runtime.arguments import convert
 from einc.runtime.cache import Entry, entry_file
+from einc.runtime.cuda.errors import DeviceError
 from einc.runtime.dtypes import NUMPY_TYPES
 from einc.runtime.errors import EincError, EincWarning
 from einc.runtime.records import encode
@@ -37,16 +39,16 @@ from einc.support import support_entries
 from einc.units import Unit, prebuilt_key
 
 
-def package_files(file: Path) -> dict[str, bytes]:
+def package_files(file: Path, target: Target = "cpu") -> dict[str, bytes]:
     """The content of each file of the package, by its path there."""
     unit = Unit(read_source(file))
     texts = _sources(unit, file)
     stamp = sources_stamp(texts)
-    entries = support_entries()
+    entries = support_entries() if target == "cpu" else {}
     manifests: dict[str, list[Manifest]] = {name: [] for name in unit.declarations}
     for declaration in unit.declarations.values():
-        for title, signature, artifact in _compilations(unit, declaration):
-            entries[prebuilt_key(stamp, signature, exact=False)] = Entry.of(artifact)
+        for title, signature, artifact in _compilations(unit, declaration, target):
+            entries[prebuilt_key(stamp, signature, exact=False, target=target)] = Entry.of(artifact)
             texts[f"{GENERATED}/{title}.py"] = artifact.source
             manifests[declaration.name].append(artifact.manifest)
             for warning in artifact.manifest.warnings:
@@ -57,7 +59,9 @@ def package_files(file: Path) -> dict[str, bytes]:
     files = {name: text.encode() for name, text in texts.items()}
     files |= {f"{CODE}/{name}": content for name, content in map(entry_file, entries, entries.values())}
     declarations = encode(unit.declarations)
-    index = Index(FORMAT, f"{SOURCES}/{file.name}", sorted(files), declarations, seal(stamp, declarations))
+    index = Index(
+        FORMAT, f"{SOURCES}/{file.name}", sorted(files), declarations, seal(stamp, declarations), target
+    )
     return files | {INDEX: json.dumps(asdict(index), indent=1).encode()}
 
 
@@ -72,7 +76,9 @@ def _sources(unit: Unit, file: Path) -> dict[str, str]:
     }
 
 
-def _compilations(unit: Unit, declaration: Declaration) -> Iterator[tuple[str, Signature, Artifact]]:
+def _compilations(
+    unit: Unit, declaration: Declaration, target: Target
+) -> Iterator[tuple[str, Signature, Artifact]]:
     """The kernel for each float type, without its optional arguments and with them."""
     if waits_for_a_call(declaration):
         return
@@ -87,7 +93,9 @@ def _compilations(unit: Unit, declaration: Declaration) -> Iterator[tuple[str, S
                 continue
             built.add(signature)
             try:
-                artifact = unit.artifact(signature, exact=False)
+                artifact = unit.artifact(signature, exact=False, target=target)
+            except DeviceError:
+                raise
             except EincError as raised:
                 # Optional arguments may exclude each other, or be needed at compile time.
                 if suffix:

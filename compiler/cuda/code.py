@@ -17,6 +17,7 @@ from einc.runtime.errors import Diagnostic
 WARP = 32
 # Blocks of this size leave 128 registers to each thread.
 LARGEST_BLOCK = 512
+SMALL = 2**24 - 1
 # The start of a block's shared memory is where its warps combine their parts of a reduction.
 COMBINING_BYTES = 2 * 8 * WARP
 
@@ -119,7 +120,7 @@ Code: TypeAlias = tuple[Statement, ...]
 class Team:
     """A team of up to a warp is a power of two, and a larger one is a whole block or the grid."""
 
-    size: Expr
+    size: Affine
     kind: Literal["thread", "any", "block", "grid"]
 
 
@@ -135,6 +136,7 @@ class Launch:
     threads: Expr
     most_threads: int
     shared_bytes: Expr
+    small_sizes: frozenset[str]
 
 
 @dataclass(frozen=True, eq=False)

@@ -41,6 +41,11 @@ class Collectives:
             bits = builder.sub(builder.shl(I64(1), width), I64(1))
             self.mask = builder.trunc(builder.shl(bits, builder.and_(self.lane, builder.neg(width))), I32)
 
+    def thread_again(self) -> ir.Value:
+        """`thread`, read in a way that cannot be moved out of a loop."""
+        number = self.builder.asm(ir.FunctionType(I32, []), "mov.u32 $0, %tid.x;", "=r", [], True)
+        return self.builder.zext(number, I64)
+
     def barrier(self) -> None:
         if self.kind == "grid":
             self._meet()

@@ -1,6 +1,6 @@
 """A kernel while it is being put together, and the finished way to run a stage."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from einc.compiler.cuda.barriers import verify_barriers
@@ -14,6 +14,7 @@ from einc.compiler.cuda.code import (
     Release,
     Steps,
     Team,
+    name_of,
 )
 from einc.compiler.cuda.formulas import Term, largest, pieces, plus, term, times
 from einc.compiler.ir.equations import Origin, Program
@@ -77,11 +78,13 @@ class Schedule:
 
 
 class Draft:
-    def __init__(self, site: Site, role: str) -> None:
+    def __init__(self, site: Site, role: str, small: Iterable[str] = ()) -> None:
+        """`small` names the small sizes of another draft that this one uses."""
         self.site, self.name = site, f"{site.name}_{role}"
         self.memories = {name: Memory(buffer, "all", far=integer(0)) for name, buffer in site.whole.items()}
         self.shared_units: Expr = integer(COMBINING_BYTES // UNIT)
         self._names: set[str] = set()
+        self.small_sizes = set(small)
         self._sizes: list[Derive] = []
         self._scratch: list[Allocate] = []
 
@@ -95,18 +98,24 @@ class Draft:
         if isinstance(value, Affine) and not value.terms:
             return value
         named = self.later(name)
-        self.define(named, value)
+        self._sizes.append(Derive(name_of(named), value))
+        return named
+
+    def small(self, name: str, value: Term) -> Affine:
+        """A size from 0 to `SMALL`, wherever the kernel runs. Arithmetic on those needs only 32 bits."""
+        named = self.size(name, value)
+        self.small_sizes.update(sizes_in(named))
         return named
 
     def later(self, name: str) -> Affine:
-        """A size that the kernel can use before `define` gives its value."""
+        """A small size that the kernel can use before `define` gives its value."""
         name = fresh_name(f"#{self.name}.{name}", self._names.__contains__)
         self._names.add(name)
         return size(name)
 
-    def define(self, named: Expr, value: Expr) -> None:
-        (name,) = sizes_in(named)
-        self._sizes.append(Derive(name, value))
+    def define(self, named: Affine, value: Expr) -> None:
+        self.small_sizes.add(name_of(named))
+        self._sizes.append(Derive(name_of(named), value))
 
     def registers(self, name: str, dtype: DType, *extents: int) -> "Array":
         buffer = plain_buffer(fresh_name(f"#{name}", self.memories.__contains__), dtype, *extents)
@@ -120,7 +129,7 @@ class Draft:
 
     def reserve(self, count: Expr) -> Affine:
         """The start, in bytes, of that many more units of shared memory."""
-        start = self.size("start", self.shared_units)
+        start = self.small("start", self.shared_units)
         self.shared_units = plus(start, count)
         return start * UNIT
 
@@ -138,7 +147,15 @@ class Draft:
             self.scratch(MEETING, "i64", plus(times(blocks, 2), 1), zeroed=True)
         shared_bytes = times(self.shared_units, UNIT)
         kernel = Launch(
-            self.name, body, self.memories, team, term(blocks), term(threads), most_threads, shared_bytes
+            self.name,
+            body,
+            self.memories,
+            team,
+            term(blocks),
+            term(threads),
+            most_threads,
+            shared_bytes,
+            frozenset(self.small_sizes),
         )
         verify_barriers(kernel)
         return *self._scratch, kernel, *(Release(each.buffer.name) for each in self._scratch)

@@ -7,6 +7,7 @@ from llvmlite import ir
 from einc.compiler.cuda.code import (
     BLOCK,
     RANK,
+    SMALL,
     THREAD,
     Barrier,
     Code,
@@ -31,7 +32,7 @@ from einc.compiler.cuda.memory import Memories
 from einc.compiler.cuda.parameters import STATUS, Parameter, used_memories
 from einc.compiler.cuda.translation import written_out_size
 from einc.compiler.cuda.values import Evaluation
-from einc.compiler.ir.expressions import Read, index, integer
+from einc.compiler.ir.expressions import Read, index, integer, size
 from einc.compiler.ir.intervals import Range
 from einc.compiler.ir.loops import Advance, Store
 from einc.compiler.ir.operators import is_float
@@ -59,6 +60,8 @@ def emit(
         for parameter, argument in pairs
         if parameter.value
     }
+    for name in filter(given.__contains__, map(size, sorted(kernel.small_sizes))):
+        given[name] = builder.and_(given[name], I64(SMALL))
     team = Collectives(code, kernel.team.kind, pointers.get(MEETING))
     written = {s.array for s in statements(kernel.body) if isinstance(s, Store | Advance)}
     written |= {s.cell.array for s in statements(kernel.body) if isinstance(s, Shuffle)}
@@ -85,6 +88,7 @@ class _Emitter:
             case Store(array, subscripts, value):
                 self.memories.store(Read(array, subscripts, value.dtype), self.value(value), self.value)
             case Jointly(Store(array, subscripts, value)):
+                self._renew_rank()
                 total = self.value(value, rank=self.value(RANK))
                 self.memories.store(Read(array, subscripts, value.dtype), total, self.value)
             case Advance(array):
@@ -103,6 +107,7 @@ class _Emitter:
                 may_unroll = is_small and statement.step == integer(1)
                 self._loop(statement, "full" if statement.unrolled else None if may_unroll else "disable")
             case Spread(spans, body):
+                self._renew_rank()
                 point = bind(unflattened(index("#cell"), spans))
                 self._loop(
                     Loop(Range("#cell", RANK, volume(spans)), (*point, *body), self.kernel.team.size),
@@ -131,6 +136,11 @@ class _Emitter:
         )
         self.code.loop(first, lambda here: builder.icmp_signed(relation, here, end), step, unrolling)
         self.values.indices = outer
+
+    def _renew_rank(self) -> None:
+        """NVVM would keep every address that follows from it in registers, which weights need more."""
+        if self.kernel.team.kind == "block":
+            self._bind(name_of(RANK), self.team.thread_again())
 
     def _bind(self, name: str, value: ir.Value) -> None:
         self.values.indices = {**self.values.indices, name: value}

@@ -24,10 +24,12 @@ from einc.compiler.transform.editing import uses
 def waits_for_all_steps(program: Program, node: Reduce) -> bool:
     """Whether a sum over time is better left until afterwards than kept as a running total.
 
-    The steps must then be stored, so this is only for sums that are as long as some argument.
+    The steps must then be stored, so this is only for gradients, and for sums as long as some argument.
     """
     if node.reducer != "sum" or not is_float(node.dtype):
         return False
+    if program.replays != "nothing":
+        return True
     graph, sizes = uses(program), sizes_in(node.start, node.stop)
     sources = set(sizes).union(*(nx.ancestors(graph, size) for size in sizes)) & program.families.keys()
     bodies = (equation.body for name in sources for equation in program.families[name].equations)
@@ -35,13 +37,21 @@ def waits_for_all_steps(program: Program, node: Reduce) -> bool:
 
 
 def may_share_a_stage(grouping: Grouping, equations: Sequence[Equation]) -> bool:
-    """A recurrence takes in no matrix product, and gives up at most one independent axis, never its last."""
+    """A recurrence takes in no matrix product, no base case of another, and none that runs the other way.
+
+    It gives up at most one independent axis, and never its last.
+    """
     found = [members for members, _ in circles(equations, grouping.edges_within(equations))]
     recurring = {equation.family for members in found for equation in members}
     if not found or any(grouping.program.families[name].settling for name in recurring):
         return True
-    if any(e.family not in recurring and _has_product(grouping.program, e) for e in equations):
+    if len({grouping.group_of[members[0]].reverse for members in found}) > 1:
         return False
+    for equation in (equation for equation in equations if equation.family not in recurring):
+        clauses = grouping.program.families[equation.family].equations
+        starts_another = any(c not in equations and grouping.group_of[c].time for c in clauses)
+        if starts_another or _has_product(grouping.program, equation):
+            return False
     largest = max(found, key=lambda members: max(len(grouping.free[e.family]) for e in members))
     most = len(grouping.independent_axes(largest))
     return not most or len(grouping.independent_axes(equations)) >= max(most - 1, 1)

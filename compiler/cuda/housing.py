@@ -65,7 +65,7 @@ class Housing:
             # An odd distance keeps the teams of a warp in different banks.
             each = draft.size("each", apply("bitor", units(buffer), 1))
             fits = at_most(times(plus(draft.shared_units, times(each, teams)), UNIT), SHARED_BYTES)
-            taken = draft.size("taken", choose(fits, times(each, teams), 0))
+            taken = draft.small("taken", choose(fits, times(each, teams), 0))
             self._fits[buffer.name] = fits = at_most(1, taken)
             near = plus(draft.reserve(taken), times(SLOT, each * UNIT))
             draft.memories[buffer.name] = replace(memory, near=choose(fits, near, -1))

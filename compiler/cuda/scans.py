@@ -123,7 +123,7 @@ def scan_schedules(work: Work, lanes: Lanes, recurrence: Recurrence) -> list[Sch
     )
 
     def kernel(role: str) -> _Kernel:
-        draft = Draft(site, role)
+        draft = Draft(site, role, sizes.small_sizes)
         return _Kernel(draft, lanes, recurrence, layout, draft.use(flag)(0), draft.use(summaries))
 
     def with_flag(chosen: int, *steps: Steps) -> Steps:
@@ -163,15 +163,15 @@ def _layout(draft: Draft, lanes: Lanes, recurrence: Recurrence, across: bool) ->
     maps = Maps(recurrence)
     each = _STEPS if maps.length * ITEM_BYTES[maps.dtype] <= 16 else _STEPS // 4
     wanted = smallest(largest(quotient(count, PROCESSORS * 2), 8), count)
-    width = draft.size("width", power_of_two(wanted, WARP) if across else 1)
+    width = draft.small("width", power_of_two(wanted, WARP) if across else 1)
     in_a_warp = times(quotient(WARP, width), each)
-    warps = draft.size("warps", clamped(pieces(steps, in_a_warp), 1, _WARPS))
-    tile, groups = draft.size("tile", times(warps, in_a_warp)), draft.size("groups", pieces(count, width))
+    warps = draft.small("warps", clamped(pieces(steps, in_a_warp), 1, _WARPS))
+    tile, groups = draft.small("tile", times(warps, in_a_warp)), draft.size("groups", pieces(count, width))
     tiles = pieces(steps, tile)
     filling = choose(below(groups * 2, PROCESSORS), quotient(PROCESSORS * 4, largest(groups, 1)), 1)
     cuts = clamped(filling, 1, quotient(tiles, 2))
     segment = draft.size("segment", times(largest(pieces(tiles, cuts), 1), tile))
-    segments = draft.size("segments", pieces(steps, segment))
+    segments = draft.small("segments", pieces(steps, segment))
     rounds, turns = (1, each) if across else (each, 1)
     whole = draft.size("whole", times(quotient(steps, tile), tile))
     return _Layout(count, steps, width, rounds, turns, warps, tile, whole, groups, segments, segment)

@@ -8,6 +8,7 @@ from itertools import groupby
 from einc.compiler.analysis.facts import Facts
 from einc.compiler.cuda import code
 from einc.compiler.cuda.code import Branch, Fetch, Release, Steps
+from einc.compiler.cuda.copies import with_working_copies
 from einc.compiler.cuda.diagonals import by_diagonals
 from einc.compiler.cuda.drafts import Draft, Schedule, Site, array_allocation
 from einc.compiler.cuda.formulas import both
@@ -160,6 +161,7 @@ def _arrays(step: Step) -> Iterator[str]:
 
 
 def _schedules(site: Site, step: Step) -> list[Schedule]:
+    site, step = with_working_copies(site, step)
     context = site.context
     lanes = lanes_of(context, step)
     if recurrence := linear_recurrence(context, lanes):

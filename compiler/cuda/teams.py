@@ -95,7 +95,7 @@ def by_threads(work: Work, draft: Draft, only_if: Expr = TRUE) -> Schedule:
     body = loads_ahead(draft, Translator(draft, team).code(work.lanes.body))
     count = draft.size("lanes", volume(work.lanes.spans))
     few = power_of_two(quotient(count, PROCESSORS * 2), _THREAD_BLOCK)
-    threads = draft.size("threads", largest(few, WARP)) if work.lanes.spans else integer(1)
+    threads = draft.small("threads", largest(few, WARP)) if work.lanes.spans else integer(1)
     blocks = block_count(draft, housing, count, threads, threads)
     placements = housing.settle(blocks, times(blocks, threads), threads)
     code = over_lanes(work.lanes, count, team, blocks, threads, body)
@@ -129,8 +129,8 @@ def by_teams(work: Work, what: str) -> Schedule:
     )
     useful = choose(at_most(width, _WARP_CELLS), smallest(width, WARP), width)
     draft.define(team.size, power_of_two(draft.size("wanted", smallest(wanted, useful)), LARGEST_BLOCK))
-    threads = draft.size("threads", largest(team.size, _SMALL_BLOCK))
-    teams = draft.size("teams", quotient(threads, team.size))
+    threads = draft.small("threads", largest(team.size, _SMALL_BLOCK))
+    teams = draft.small("teams", quotient(threads, team.size))
     housing.share(team, teams)
     blocks = block_count(draft, housing, count, teams, threads)
     placements = housing.settle(blocks, times(blocks, teams), threads)
@@ -161,7 +161,7 @@ def by_the_grid(work: Work) -> Schedule | None:
     if work.lanes.spans and not any(nest.axes > 1 or nest.terms != integer(0) for nest in found):
         return None
     count = draft.size("lanes", volume(work.lanes.spans))
-    blocks = draft.size(
+    blocks = draft.small(
         "blocks", clamped(pieces(largest(1, *(n.cells for n in found)), WARP * 8), 1, PROCESSORS)
     )
     draft.define(team.size, blocks * LARGEST_BLOCK)
@@ -187,7 +187,7 @@ def by_the_grid(work: Work) -> Schedule | None:
 
 def block_count(draft: Draft, housing: Housing, lanes: Expr, teams: Expr, threads: Expr) -> Affine:
     affordable = quotient(_SCRATCH_BYTES, largest(housing.device_bytes(teams, threads), 1))
-    return draft.size("blocks", smallest(pieces(lanes, teams), clamped(affordable, 1, PROCESSORS * _BLOCKS)))
+    return draft.small("blocks", smallest(pieces(lanes, teams), clamped(affordable, 1, PROCESSORS * _BLOCKS)))
 
 
 def over_lanes(lanes: Lanes, count: Expr, team: Team, blocks: Expr, teams: Expr, body: Code) -> Code:

@@ -17,6 +17,7 @@ from einc.compiler.cuda.code import (
     PROCESSORS,
     RANK,
     SHARED_BYTES,
+    SMALL,
     THREAD,
     WARP,
     Code,
@@ -58,7 +59,7 @@ from einc.compiler.cuda.housing import Housing
 from einc.compiler.cuda.lookahead import prefetches
 from einc.compiler.cuda.sums import always_needed, combined, is_long, may_reorder
 from einc.compiler.cuda.teams import Work, block_count, nests, over_lanes
-from einc.compiler.cuda.translation import Translator
+from einc.compiler.cuda.translation import Translator, written_out_size
 from einc.compiler.ir import build
 from einc.compiler.ir.expressions import TRUE, Affine, Expr, Read, Reduce, index, integer
 from einc.compiler.ir.intervals import Range
@@ -67,7 +68,8 @@ from einc.compiler.ir.traversal import free_indices, reads, replaced, walk
 from einc.compiler.transform.editing import box
 from einc.runtime.signature import ITEM_BYTES
 
-_REGISTER_BYTES = 256
+# The weights get half of a thread's registers, or fewer where the rest of the step is large.
+_REGISTER_BYTES, _FEWER_BYTES, _LARGE_STEP = 256, 192, 120
 _MOST_OPERANDS = 8
 # Terms go in groups with no test between them, and into several totals that do not wait for each other.
 _GROUP, _QUAD = 8, 4
@@ -105,7 +107,8 @@ def with_resident_weights(work: Work) -> Schedule | None:
     ]
     draft.define(threads, clamped(rounded_up(largest(*wanted), WARP), WARP, LARGEST_BLOCK))
     housing.share(team, integer(1))
-    residents = {each: _Resident(draft, each, threads, operands) for each in found}
+    budget = _REGISTER_BYTES if written_out_size(body) <= _LARGE_STEP else _FEWER_BYTES
+    residents = {each: _Resident(draft, each, threads, budget // operands) for each in found}
     needed = draft.size("needed", times(draft.shared_units, UNIT))
     for resident in residents.values():
         resident.cache(quotient(largest(SHARED_BYTES - needed, 0), operands))
@@ -132,7 +135,7 @@ def with_resident_weights(work: Work) -> Schedule | None:
         steps,
         (count, threads),
         placements,
-        possible=at_most(needed, SHARED_BYTES),
+        possible=both(at_most(needed, SHARED_BYTES), *(at_most(length(c.terms), SMALL) for c in found)),
         suits=at_most(_FEWEST_WEIGHTS, weights),
         needs=f"at least {_FEWEST_WEIGHTS} weights, and a state that fits in shared memory",
         drawbacks=(
@@ -213,16 +216,17 @@ def _with_totals(code: Code, condition: Expr, totals: Mapping[Expr, Mapping[Expr
 class _Resident:
     """A contraction, dealt out to *workers*: each has `share` terms of one row. A thread is one or more."""
 
-    def __init__(self, draft: Draft, contraction: _Contraction, threads: Affine, operands: int) -> None:
+    def __init__(self, draft: Draft, contraction: _Contraction, threads: Affine, budget: int) -> None:
+        """Each operand may take `budget` bytes of registers."""
         self.draft, self.contraction, self.threads = draft, contraction, threads
         node, weights = contraction.node, contraction.weights
         terms = length(contraction.terms)
-        self.rows = draft.size("rows", largest(pieces(volume(contraction.rows), WARP), 1)) * WARP
-        self.parts = draft.size("parts", clamped(quotient(threads, self.rows), 1, pieces(terms, _GROUP)))
-        self.share = draft.size("share", pieces(pieces(terms, self.parts), _GROUP)) * _GROUP
-        self.workers = draft.size("workers", times(self.parts, self.rows))
+        self.rows = draft.small("rows", largest(pieces(volume(contraction.rows), WARP), 1)) * WARP
+        self.parts = draft.small("parts", clamped(quotient(threads, self.rows), 1, pieces(terms, _GROUP)))
+        self.share = draft.small("share", pieces(pieces(terms, self.parts), _GROUP)) * _GROUP
+        self.workers = draft.small("workers", times(self.parts, self.rows))
         self.item_bytes = max(4, *(ITEM_BYTES[cell.dtype] for cell in weights))
-        self.held = max(_REGISTER_BYTES // (operands * self.item_bytes * _GROUP), 1) * _GROUP
+        self.held = max(budget // (self.item_bytes * _GROUP), 1) * _GROUP
         self.registers = {cell: draft.registers(cell.array, cell.dtype, self.held) for cell in weights}
         self.packed = {
             cell: draft.use(plain_buffer(f"{held.buffer.name}.packed", cell.dtype, self.share, self.workers))
@@ -240,7 +244,7 @@ class _Resident:
     def cache(self, room: Expr) -> None:
         """Takes up to that many bytes of shared memory for each operand."""
         fitting = quotient(room, self.threads * (_QUAD * self.item_bytes))
-        self.quads = self.draft.size("quads", clamped(quotient(self.share - self.held, _QUAD), 0, fitting))
+        self.quads = self.draft.small("quads", clamped(quotient(self.share - self.held, _QUAD), 0, fitting))
         for cell, held in self.registers.items():
             buffer = plain_buffer(f"{held.buffer.name}.cached", cell.dtype, self.quads, self.threads, _QUAD)
             self.draft.memories[buffer.name] = Memory(
@@ -323,7 +327,7 @@ class _Resident:
         packed = {cell: array(_TERM, _WORKER) for cell, array in self.packed.items()}
         totals = [self.totals(n) for n in range(_QUAD)]
         body = (
-            Let("#count", smallest(minus(terms.stop, index("#first")), self.share)),
+            Let("#count", clamped(minus(terms.stop, index("#first")), 0, self.share)),
             assign(self.done, integer(0)),
             *(assign(total, build.identity(node.reducer, node.dtype)) for total in totals),
             *on_chip,

@@ -60,7 +60,7 @@ class CudaExecutable:
         with allocator.device.current():
             try:
                 self._run(call, *call.arguments(inputs))
-                call.finish()
+                outputs = call.finish()
             except MemoryError as cause:
                 if isinstance(cause, EincError):
                     raise
@@ -69,14 +69,13 @@ class CudaExecutable:
                     Diagnostic("limit", message, help="free other arrays on the device")
                 ) from None
             finally:
-                # A traceback would keep the memory.
-                outputs = call.close()
+                call.close()
             for items in self.manifest.prints:
                 cells = {
                     n: outputs[n].downloaded(allocator.device, allocator.stream)[()] for n in leaves(items)
                 }
                 print(*mapped(cells.__getitem__, items))
-        return [outputs[number] for number in range(len(outputs))]
+        return outputs
 
     def function(self, device: Device, number: int) -> object:
         if (device, number) not in self._functions:
@@ -159,15 +158,15 @@ class _Call:
         self._raise_any_fault()
         raise error(_filled(self._manifest.faults[fault - 1], values))
 
-    def finish(self) -> None:
+    def finish(self) -> list[View]:
         self._raise_any_fault()
+        return [view for _, view in sorted(self._outputs.items())]
 
-    def close(self) -> dict[int, View]:
-        """Gives up all memory. The host's arrays may change once the call has returned."""
-        outputs, self._outputs, self._held = self._outputs, {}, {}
+    def close(self) -> None:
+        """Gives up all memory, which a traceback would keep. The host's arrays are then free to change."""
+        self._outputs, self._held = {}, {}
         if self._has_uploaded:
             self.device.finish(self._stream)
-        return outputs
 
     def _raise_any_fault(self) -> None:
         if self._status:

@@ -7,9 +7,11 @@ that library's own classes, and the rules of the driver's manual that einc relie
 import ctypes
 import inspect
 from contextlib import contextmanager
+from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
+from cuda import bindings
 from cuda.bindings import driver as real
 
 from einc.runtime.cuda import driver
@@ -44,9 +46,10 @@ class StandIn:
     @contextmanager
     def installed(self):
         functions = {name: self._held_to(name) for name in dir(self) if name.startswith("cu")}
+        enumerations = {name: value for name, value in vars(real).items() if isinstance(value, type)}
         _forget_devices()
         try:
-            with mock.patch.multiple(real, **functions):
+            with mock.patch.object(bindings, "driver", SimpleNamespace(**functions, **enumerations)):
                 yield self
         finally:
             _forget_devices()
@@ -133,8 +136,7 @@ class StandIn:
         return real.CUdeviceptr(address)
 
     def cuMemFreeAsync(self, dptr, hStream):
-        # An array of an earlier stand-in may be collected late.
-        self.allocations.pop(dptr, None)
+        assert self.allocations.pop(dptr)[2] == self.device
 
     def cuMemsetD8Async(self, dstDevice, uc, N, hStream):
         assert self._region(dstDevice, N) == self.device
@@ -165,7 +167,7 @@ class StandIn:
     def cuFuncSetAttribute(self, hfunc, attrib, value):
         assert attrib is real.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
         assert isinstance(hfunc, real.CUfunction) and value <= self.shared_bytes
-        self._functions[int(hfunc) - 1]["shared"] = value
+        self._functions[int(hfunc) - 1]["shared"] = max(value, _SHARED_BY_DEFAULT)
 
     def cuLaunchKernel(self, extra, **given):
         assert extra == 0
