@@ -9,13 +9,14 @@ Two accesses to one place in memory are never more rows apart than the bands shr
 keep their order, and rings stay as they are.
 """
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 
 from einc.compiler.ir import build
-from einc.compiler.ir.expressions import Affine, Expr, index, integer, size
-from einc.compiler.ir.intervals import Range, greatest, least, lower_bounds, upper_bounds
+from einc.compiler.ir.expressions import Affine, Expr, Op, index, integer, size
+from einc.compiler.ir.intervals import Range, greatest, least, upper_bounds
 from einc.compiler.ir.loops import Block, Buffer, For, If, Statement, tile_of
 from einc.compiler.ir.traversal import free_indices
 from einc.compiler.lower.access import Access, accesses
@@ -139,15 +140,20 @@ def _reaches(
         return None
     reaches = {}
     for loop, use in found:
-        gap = build.op("sub", use.subscripts[dict(axes)[use.array]], index(loop.index))
-        sides = [
-            [b.constant for b in side(gap, use.ranges()) if not b.terms]
-            for side in (lower_bounds, upper_bounds)
-        ]
-        if not all(sides):
+        at = use.subscripts[dict(axes)[use.array]]
+        reach = max(_furthest(at, index(loop.index), use.ranges(), side) for side in ("min", "max"))
+        if math.isinf(reach):
             return None
-        reaches[use] = max(-max(sides[0]), min(sides[1]), 0)
+        reaches[use] = max(int(reach), 0)
     return reaches
+
+
+def _furthest(at: Expr, row: Affine, ranges: Sequence[Range], side: str) -> float:
+    """How far a subscript can be below (`min`) or above (`max`) the row. It may be clamped to the edges."""
+    if isinstance(at, Op) and at.name in ("min", "max"):
+        return (max if at.name == side else min)(_furthest(part, row, ranges, side) for part in at.operands)
+    gap = build.op("sub", *((at, row) if side == "max" else (row, at)))
+    return min((bound.constant for bound in upper_bounds(gap, ranges) if not bound.terms), default=math.inf)
 
 
 def _offsets(

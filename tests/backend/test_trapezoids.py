@@ -193,3 +193,22 @@ def test_a_contraction_in_each_row():
         return u
 
     check(source, reference, [(noise(N, M), noise(M, M) / M, S) for N, M, S in PLATES])
+
+
+def test_edges_that_repeat_their_last_cell():
+    source = """pub fn f(start: [float; N, M], steps: int) {
+        let u[0, i, j] = start[i, j]
+        let u[t in 1..=steps, i in 0..N, j in 0..M] =
+            0.4 * u[t - 1, max(i - 1, 0), j] + 0.3 * u[t - 1, min(i + 2, N - 1), j]
+            + 0.3 * u[t - 1, i, max(j - 1, 0)]
+        u[steps]
+    }"""
+
+    def reference(u, steps):
+        for _ in range(steps):
+            wide = np.pad(u, 2, "edge")
+            u = 0.4 * wide[1:-3, 2:-2] + 0.3 * wide[4:, 2:-2] + 0.3 * wide[2:-2, 1:-3]
+        return u
+
+    cases = [(noise(N, M), steps) for N, M, steps in ((1, 1, 3), (2, 5, 2), (3, 40, 17), (300, 19, 35))]
+    check(source, reference, cases, "tiled in time")
