@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from einc.derivations import derived
-from einc.frameworks import Framework, framework_of
+from einc.libraries import Framework, framework_of
 from einc.options import Differentiated, Options
 from einc.python_signature import default_value
 from einc.runtime.abi import Artifact

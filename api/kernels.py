@@ -1,13 +1,13 @@
 """Kernels: the functions of a module, as Python calls them."""
 
 import inspect
-import sys
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from einc.calls import Call, Code, Definition
-from einc.frameworks import TORCH
+from einc.frameworks.tracing import is_traced, traceable
+from einc.libraries import TORCH
 from einc.options import Options, checked_flag, checked_names, checked_sizes, checked_target, checked_threads
 from einc.python_signature import python_signature
 from einc.runtime.arrays import Place
@@ -55,7 +55,7 @@ class Kernel(Definition):
         return Kernel, (self.unit, self.__name__, self.settings)
 
     def __call__(self, /, *args: object, **kwargs: object) -> Any:
-        if "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling():
+        if is_traced():
             from einc.frameworks.torch_compile import traced_call
 
             return traced_call(self, args, kwargs)
@@ -69,6 +69,7 @@ class Kernel(Definition):
                 return found[0]
         return self._convert_and_call(args, kwargs)
 
+    @traceable
     def options(
         self,
         *,
@@ -97,6 +98,7 @@ class Kernel(Definition):
             options = replace(options, sizes=tuple(sorted(fixed.items())))
         return Kernel(self.unit, self.__name__, options)
 
+    @traceable
     def observe(self, *names: str) -> "Kernel":
         """A kernel that returns `(result, {name: value})`; for `main`, more keys in its dict."""
         observed = tuple(dict.fromkeys([*self.settings.observed, *checked_names(names)]))

@@ -1,8 +1,8 @@
 """A kernel as a layer of a PyTorch model."""
 
-from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch
 
 from einc.kernels import Kernel
@@ -13,8 +13,8 @@ from einc.runtime.errors import Diagnostic, error
 class KernelModule(torch.nn.Module):
     """A kernel, and some of its arguments by name. A call passes the others, in their order or by name.
 
-    Float tensors become parameters. Other tensors, and those given as `torch.nn.Buffer`, become buffers, and
-    anything else stays fixed.
+    Tensors and NumPy arrays of floats become parameters. Other ones, and those given as `torch.nn.Buffer`,
+    become buffers. The items of a tuple `A` are held as `A.0`, `A.1` and so on. Anything else stays fixed.
 
     >>> import einc
     >>> scale = einc.compile("pub fn f(w: float, x: [float; N]) { w * x }").f
@@ -28,48 +28,29 @@ class KernelModule(torch.nn.Module):
         if not isinstance(kernel, Kernel):
             message = f"`KernelModule` takes an einc kernel, not a `{type(kernel).__name__}`"
             raise error(Diagnostic("type-mismatch", message))
-        self._kernel = kernel
-        self._fixed: dict[str, object] = {}
-        self._held: list[str] = []
-        for written, value in arguments.items():
-            self._hold(kernel.parameter(written).name, value)
         names = [each.name for each in kernel.declaration.parameters]
-        self._free = [name for name in names if name not in self._held and name not in self._fixed]
-        self._spellings = spellings(names)
+        self._kernel, self._spellings = kernel, spellings(names)
+        self._held = [kernel.parameter(written).name for written in arguments]
+        self._free = [name for name in names if name not in self._held]
+        for name, value in zip(self._held, arguments.values(), strict=True):
+            if hasattr(self, name):
+                message = f"a `torch.nn.Module` cannot hold `{name}`, which is one of its own attributes"
+                hint = "give the parameter another name"
+                raise error(Diagnostic("unsupported", message, kernel.parameter(name).span, help=hint))
+            _hold(self, name, value)
 
     def forward(self, /, *args: object, **kwargs: object) -> Any:
         if len(args) > len(self._free):
             raise self._refusal(f"was given too many arguments: {len(args)}")
-        given = dict(zip(self._free, args, strict=False))
-        held = {name: getattr(self, name) for name in self._held}
+        given = dict(zip(self._free, args, strict=False)) | {name: _held(self, name) for name in self._held}
         for written in kwargs:
-            name = self._spellings.get(written)
-            if name in given or name in held or name in self._fixed:
+            if self._spellings.get(written) in given:
                 raise self._refusal(f"was given `{written}` twice")
-        return self._kernel(**given, **kwargs, **held, **self._fixed)
+        return self._kernel(**given, **kwargs)
 
     def extra_repr(self) -> str:
-        held: Mapping[str, torch.Tensor] = {name: getattr(self, name) for name in self._held}
-        shapes = [f"{name}={list(tensor.shape)}" for name, tensor in held.items()]
+        shapes = [f"{name}={list(tensor.shape)}" for name, tensor in self.state_dict().items()]
         return ", ".join([self._kernel.__name__, *shapes])
-
-    def _hold(self, name: str, value: object) -> None:
-        if not isinstance(value, torch.Tensor):
-            self._fixed[name] = value
-            return
-        if hasattr(self, name):
-            message = (
-                f"a `torch.nn.Module` cannot hold a tensor named `{name}`, which is one of its attributes"
-            )
-            span = self._kernel.parameter(name).span
-            raise error(Diagnostic("unsupported", message, span, help="give the parameter another name"))
-        self._held.append(name)
-        if isinstance(value, torch.nn.Parameter | torch.nn.Buffer):
-            setattr(self, name, value)
-        elif value.is_floating_point():
-            self.register_parameter(name, torch.nn.Parameter(value))
-        else:
-            self.register_buffer(name, value)
 
     def _refusal(self, problem: str) -> Exception:
         takes = ", ".join(f"`{name}`" for name in self._free) or "no arguments"
@@ -77,3 +58,26 @@ class KernelModule(torch.nn.Module):
         return error(
             Diagnostic("type-mismatch", message, self._kernel.declaration.span, help=f"it takes {takes}")
         )
+
+
+class _Tuple(torch.nn.Module):
+    def __init__(self, items: tuple[object, ...]) -> None:
+        super().__init__()
+        self.length = len(items)
+        for number, item in enumerate(items):
+            _hold(self, str(number), item)
+
+
+def _hold(module: torch.nn.Module, name: str, value: Any) -> None:
+    if isinstance(value, np.ndarray):
+        value = torch.from_numpy(value.copy())
+    if isinstance(value, tuple):
+        value = _Tuple(value)
+    elif isinstance(value, torch.Tensor) and not isinstance(value, torch.nn.Parameter | torch.nn.Buffer):
+        value = torch.nn.Parameter(value) if value.is_floating_point() else torch.nn.Buffer(value)
+    setattr(module, name, value)
+
+
+def _held(module: torch.nn.Module, name: str) -> object:
+    value = getattr(module, name)
+    return tuple(_held(value, str(n)) for n in range(value.length)) if isinstance(value, _Tuple) else value

@@ -9,8 +9,9 @@ import numpy as np
 
 from einc.calls import Call
 from einc.derivations import differentiated
-from einc.frameworks import framework_of
+from einc.frameworks.tracing import traceable
 from einc.kernels import Kernel
+from einc.libraries import framework_of
 from einc.options import Differentiated, Mapped
 from einc.runtime.arrays import Place
 from einc.runtime.errors import Diagnostic, EincError, error
@@ -22,6 +23,7 @@ from einc.runtime.transforms import Backward, Forward, Tangent
 _FLOATS = ("f32", "f64")
 
 
+@traceable
 def vmap(kernel: Kernel, axes: Mapping[str, int]) -> Kernel:
     """The kernel over one more axis of the named arguments, as in `vmap(k, {"x": 0})`.
 
@@ -36,6 +38,7 @@ def vmap(kernel: Kernel, axes: Mapping[str, int]) -> Kernel:
     return _derived(kernel, Mapped(tuple(sorted(named.items()))))
 
 
+@traceable
 def grad(kernel: Kernel, wrt: str | Sequence[str] | None = None) -> Kernel:
     """For a kernel with a scalar result, one that gives a dict of its gradients, by the names in `wrt`.
 
@@ -44,6 +47,7 @@ def grad(kernel: Kernel, wrt: str | Sequence[str] | None = None) -> Kernel:
     return _derived(kernel, Differentiated(_wrt("grad", kernel, wrt), with_value=False))
 
 
+@traceable
 def value_and_grad(kernel: Kernel, wrt: str | Sequence[str] | None = None) -> Kernel:
     """As `grad`, but the kernel gives `(value, gradients)`."""
     return _derived(kernel, Differentiated(_wrt("value_and_grad", kernel, wrt), with_value=True))

@@ -6,9 +6,9 @@ import jax
 import numpy as np
 
 from einc.calls import Argument, Call
-from einc.frameworks import JAX, wrapped
 from einc.frameworks.jax_values import from_numpy, held_type
 from einc.frameworks.precision import narrow_type, narrowed
+from einc.libraries import JAX, wrapped
 from einc.operations import operation_of
 from einc.runtime.arrays import Place, real_array
 from einc.runtime.errors import Diagnostic, error

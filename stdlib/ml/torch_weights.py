@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 import einc
-from einc.frameworks import framework_of, wrapped
+from einc.libraries import framework_of, wrapped
 from einc.runtime.arrays import Place, converted, real_array
 from einc.runtime.dtypes import nearest
 from einc.runtime.errors import Diagnostic, error
