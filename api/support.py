@@ -23,6 +23,10 @@ def xla_handler() -> bytes:
     return _entry("xla", ()).object_code
 
 
+def team_spread() -> bytes:
+    return _entry("team", ()).object_code
+
+
 def _entry(part: str, folders: tuple[Path, ...]) -> Entry:
     with TOOLCHAIN:
         key = key_for("support", part)
@@ -36,8 +40,10 @@ def _compile(part: str, key: str) -> Entry:
     from einc.compiler.cpu.caller import caller_object
     from einc.compiler.cpu.pool import pool_object
     from einc.compiler.cpu.processor import host
+    from einc.compiler.cpu.team import team_object
     from einc.compiler.cpu.xla_handler import handler_object
 
-    entry = Entry({"pool": pool_object, "caller": caller_object, "xla": handler_object}[part](host()))
+    makers = {"pool": pool_object, "caller": caller_object, "xla": handler_object, "team": team_object}
+    entry = Entry(makers[part](host()))
     remember(key, entry)
     return entry

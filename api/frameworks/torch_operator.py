@@ -12,6 +12,7 @@ import torch
 from torch.autograd import forward_ad
 
 from einc.frameworks.cuda_tensors import on_device
+from einc.frameworks.torch_threads import outputs_among_tensors
 from einc.operations import Operation, operation_named, output_types, tangent_outputs
 from einc.runtime.abi import Port
 from einc.runtime.arrays import Place, converted
@@ -152,7 +153,7 @@ def _tracked(key: str, tensors: Sequence[torch.Tensor | None], integers: Sequenc
 def _on_host(key: str, tensors: Sequence[torch.Tensor | None], integers: Sequence[int]) -> list[torch.Tensor]:
     operation, inputs = _operands(key, tensors, integers)
     arrays = [_array(x, port) for x, port in zip(inputs, operation.manifest.inputs, strict=True)]
-    return [torch.from_numpy(array) for array in operation.executable.outputs(arrays, operation.threads)]
+    return [torch.from_numpy(array) for array in outputs_among_tensors(operation, arrays)]
 
 
 def _on_gpu(key: str, tensors: Sequence[torch.Tensor | None], integers: Sequence[int]) -> list[torch.Tensor]:
