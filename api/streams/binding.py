@@ -10,7 +10,7 @@ import numpy as np
 
 from einc.calls import Argument, Call, Code, Definition
 from einc.compiler.transform.stream import StreamForm
-from einc.frameworks import Framework, framework_of
+from einc.libraries import Framework, framework_of
 from einc.runtime.arguments import float_default
 from einc.runtime.arrays import Place
 from einc.runtime.binding import bind

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from einc.calls import Call
-from einc.frameworks import TORCH, framework_of
+from einc.libraries import TORCH, framework_of
 from einc.runtime.arrays import Place
 from einc.runtime.transforms import Streamed
 from einc.streams.forms import empty_chunks, first_state, form_of

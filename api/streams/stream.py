@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from einc.calls import Call, Definition
-from einc.frameworks import JAX, TORCH, Framework, framework_of, wrapped
 from einc.frameworks.precision import narrow_type
+from einc.libraries import JAX, TORCH, Framework, framework_of, wrapped
 from einc.runtime.arrays import Place
 from einc.runtime.binding import bind
 from einc.runtime.foreign import Foreign
