@@ -79,7 +79,6 @@ def build(
     """Write each file as the importable package DIR/<stem>/."""
     from einc.building import package_files
     from einc.installing import earlier_files, install
-    from einc.options import check_target
 
     folders: dict[Path, Path] = {}
     for file in files:
@@ -87,9 +86,8 @@ def build(
         if other.resolve() != file.resolve():
             raise typer.BadParameter(f"`{other}` and `{file}` would both be built as `{output / file.stem}`")
     with diagnostics():
-        check_target(target)
         # Nothing is replaced until everything has compiled.
-        packages = {folder: package_files(file) for folder, file in folders.items()}
+        packages = {folder: package_files(file, target) for folder, file in folders.items()}
         for folder in folders:
             earlier_files(folder)
         for folder, contents in packages.items():

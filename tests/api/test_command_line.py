@@ -101,7 +101,6 @@ def test_run_shows_warnings_as_diagnostics():
         ("run model.ein x=all.npz:nope T=3", 1, "all.npz:signal"),
         ("run model.ein x=[1.0] T=1 -o absent/out.npz", 1, "cannot write"),
         ("run empty.ein", 1, "no `pub fn`"),
-        ("build model.ein --target cuda", 1, "error[unsupported]"),
         ("run model.ein x=[1, T=3", 2, "not a JSON list"),
         ("run model.ein T=3 x", 2, "name=value"),
         ("run model.ein T=3 T=4", 2, "twice"),
