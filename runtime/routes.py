@@ -32,6 +32,7 @@ CALLER = "einc_caller"
 PYTHON_FUNCTIONS = {
     "PyBytes_FromStringAndSize": "word",
     "PyErr_Clear": "void",
+    "PyErr_ExceptionMatches": "int",
     "PyErr_Occurred": "word",
     "PyEval_RestoreThread": "void",
     "PyEval_SaveThread": "word",
@@ -68,6 +69,7 @@ class Header(IntEnum):
     ALLOCATE = 6
     NONE = 7
     PYTHON_FUNCTIONS = 8
+    NO_MEMORY = 9
 
 
 class StepField(IntEnum):
@@ -138,6 +140,8 @@ class _Table(np.ndarray):
     kept: tuple[object, ...]
 
 
+# How `allocate` refuses. Any other exception in it comes from a signal handler.
+_NO_MEMORY = (MemoryError, OverflowError, ValueError, OSError)
 _TAKES_ONE_OBJECT = 0x8  # METH_O
 _new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
     ("PyCFunction_NewEx", ctypes.pythonapi)
@@ -159,6 +163,7 @@ def native_call(
         Header.SHAPES_ARE_CHEAP: bool(manifest.outputs) and not manifest.shapes_need_data,
         Header.ALLOCATE: id(allocate),
         Header.NONE: id(None),
+        Header.NO_MEMORY: id(_NO_MEMORY),
         Header.PYTHON_FUNCTIONS: ctypes.addressof(_PYTHON_ADDRESSES),
     }
     words = [header[field] for field in Header]

@@ -133,8 +133,7 @@ class _Caller(WordFunction):
         with b.if_then(self.compare("==", status, 0)):
             b.ret(results)
         with b.if_then(self.compare("==", status, INTERRUPTED), likely=False):
-            self.c("Py_DecRef", results)
-            b.ret(_WORD(0))
+            self.pass_on_exception(results)
         with b.if_then(self.compare("!=", status, NEEDS_OUTPUTS), likely=False):
             self.fail(status, results)
         with self.loop(self.header(Header.OUTPUTS)) as number:
@@ -161,8 +160,16 @@ class _Caller(WordFunction):
 
     def need_memory(self, created: ir.Value, *held: ir.Value) -> None:
         with self.builder.if_then(self.compare("==", created, 0), likely=False):
+            is_refusal = self.c("PyErr_ExceptionMatches", self.header(Header.NO_MEMORY))
+            with self.builder.if_then(self.compare("==", is_refusal, 0)):
+                self.pass_on_exception(*held)
             self.c("PyErr_Clear")
             self.fail(_WORD(NEEDS_OUTPUTS), *held)
+
+    def pass_on_exception(self, *held: ir.Value) -> None:
+        for reference in held:
+            self.c("Py_DecRef", reference)
+        self.builder.ret(_WORD(0))
 
     def fail(self, status: ir.Value, *held: ir.Value) -> None:
         for reference in held:

@@ -1,6 +1,6 @@
 """The process that `test_interrupts.py` sends Ctrl-C to whenever it prints `now`. It reads cases to run."""
 
-import ctypes
+import contextlib
 import signal
 import sys
 import threading
@@ -11,6 +11,7 @@ import numpy as np
 
 import einc
 from benchmarks.workloads import WORKLOADS, agrees
+from tests.api.heap import allocated_bytes
 
 FOR_EVER = 10**14
 
@@ -43,17 +44,6 @@ pub fn count(n: int, start: [f32; B]) {
 }
 """)
 count, START = m.count.options(threads=3), np.arange(999, dtype=np.float32)
-
-
-class _Heap(ctypes.Structure):
-    _fields_ = (("counts", ctypes.c_size_t * 10),)
-
-
-def allocated_bytes():
-    if sys.platform != "linux":
-        return 0
-    *_, mapped, _, _, used, _, _ = ctypes.CFUNCTYPE(_Heap)(("mallinfo2", ctypes.CDLL(None)))().counts
-    return mapped + used
 
 
 def until_stopped(call):
@@ -141,6 +131,17 @@ def while_a_handler_does_not_raise():
         signal.setitimer(signal.ITIMER_REAL, 0)
         assert np.array_equal(result, (START.astype(int) + steps) % 1001)
     assert set(seen) == {(5, True)}
+
+
+def among_tiny_calls():
+    """Wherever in a call the signal is noticed, it is not taken for another failure."""
+    count(1, START)
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    for _ in range(200):
+        with contextlib.suppress(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_REAL, 1e-4)
+            while True:
+                count(1, START)
 
 
 def with_the_users_exception():

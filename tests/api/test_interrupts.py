@@ -26,6 +26,7 @@ def child():
     [
         *("scalar_loop", "scan", "reduction", "until", "contraction", "pipeline", "barriers", "threads"),
         *("while_a_handler_does_not_raise", "with_the_users_exception", "while_another_thread_calls"),
+        "among_tiny_calls",
     ],
 )
 def test_a_call_is_interrupted(child, case):
