@@ -10,7 +10,7 @@ from einc.compiler.explain.axes import Placed, placed
 from einc.compiler.explain.windows import steps_back
 from einc.compiler.ir import build
 from einc.compiler.ir.equations import Program
-from einc.compiler.ir.expressions import Check, Expr, Op, Read, Reduce, Select, index
+from einc.compiler.ir.expressions import Affine, Check, Expr, Op, Read, Reduce, Select, index
 from einc.compiler.ir.intervals import ends
 from einc.compiler.ir.loops import For, statements
 from einc.compiler.ir.operators import is_float
@@ -67,7 +67,8 @@ class Advisor:
             if isinstance(node, Reduce) and stage.reads_state(node)
             for bound in (node.start, node.stop)
         ]
-        if bounds and all((self.value(bound) or UNROLLED + 1) <= UNROLLED for bound in bounds[1::2]):
+        are_sizes = bounds and all(isinstance(bound, Affine) and not free_indices(bound) for bound in bounds)
+        if are_sizes and all((self.value(bound) or UNROLLED + 1) <= UNROLLED for bound in bounds[1::2]):
             named = [self.source.arrays[name] for name in sizes_in(*bounds) if name in self.source.arrays]
             sizes = {n.origin.name: self.value(Read(n.name, (), "i64")) for n in named if n.origin.name}
             if sizes and None not in sizes.values():

@@ -84,3 +84,8 @@ def test_small_sizes_are_worth_fixing():
     assert 'options(sizes={"N": 3})' in said(kernel.explain(*small))[1]
     assert not said(kernel.options(sizes={"N": 3}).explain(*small))[1]
     assert not said(kernel.explain(*large))[1]
+
+
+def test_a_range_that_grows_is_no_small_size():
+    kernel = einc.compile("let h[t in 0..T] = 1 + sum[k in 0..t](h[k])").main
+    assert "sizes" not in said(kernel.explain(T=3))[1]
