@@ -72,6 +72,15 @@ def test_work_on_fixed_arguments_is_done_once_and_the_caller_cannot_spoil_it():
     np.testing.assert_array_equal(stream(x[4:5])[0], expected[4:5])
 
 
+def test_a_table_made_from_fixed_arguments_may_have_cells_before_its_start():
+    source = """pub fn f(k: [int; T], w: [float; N, N]) {
+        D[-1, j in 0..N] = 0.0; D[i in 0..N, j] = D[i - 1, j] + w[i, j]
+        y[t, j] = D[k[t], j] - D[k[t] - 1, j]; y
+    }"""
+    w = normal(3, 3)
+    np.testing.assert_allclose(einc.compile(source).f.stream("T", w=w)([2, 0]), w[[2, 0]])
+
+
 def test_a_chunk_that_fails_leaves_the_stream_as_it_was():
     x, stream = normal(12), module().echo.stream("T", delay=3)
     first = [stream(each)[0] for each in chunks(x[:5], 2)]

@@ -12,13 +12,25 @@ import networkx as nx
 
 from einc.compiler.ir import build
 from einc.compiler.ir.equations import Family, Input, Lasting, Origin, Program
-from einc.compiler.ir.expressions import Affine, Dim, Expr, Read, Reduce, Variable, index, integer
+from einc.compiler.ir.expressions import (
+    TRUE,
+    Affine,
+    Check,
+    Dim,
+    Expr,
+    Read,
+    Reduce,
+    Variable,
+    index,
+    integer,
+)
 from einc.compiler.ir.traversal import free_indices, fresh_name, reads, rewrite, sizes_in, substitute, walk
 from einc.compiler.transform.editing import arithmetic, cell, recurrences, sizes_used, uses, with_bodies
 from einc.compiler.transform.extraction import Extractor, Scope, cannot_fail
 from einc.compiler.transform.prune import prune
 from einc.compiler.transform.stream.families import size_family, whole
 from einc.runtime.abi import MOST_KEPT
+from einc.runtime.errors import Diagnostic
 
 # A vector or a number that takes no more than this is quicker to compute than to pass.
 _CHEAP = 48
@@ -147,7 +159,15 @@ def _apart(program: Program, moved: set[str], passed: list[Family], live: set[st
         for name, family in families.items()
         if name not in outputs and (name not in moved or name in program.outputs)
     }
-    chunk = prune(replace(program, inputs=(*program.inputs, *inputs), families=rest))
+    fault = Diagnostic("shape-mismatch", "the fixed arguments of a stream have changed", program.span)
+    held = (
+        Check(build.op("eq", Dim(given.name, axis), length), TRUE, fault)
+        for given in inputs
+        for axis, length in enumerate(given.shape)
+    )
+    chunk = prune(
+        replace(program, inputs=(*program.inputs, *inputs), families=rest, checks=(*program.checks, *held))
+    )
     return Split(prune(once), _with_addresses(chunk, live))
 
 
