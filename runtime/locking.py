@@ -1,5 +1,6 @@
 """The one lock round all compiling and loading."""
 
+import atexit
 import os
 import threading
 
@@ -9,3 +10,10 @@ TOOLCHAIN = threading.RLock()
 os.register_at_fork(
     before=TOOLCHAIN.acquire, after_in_parent=TOOLCHAIN.release, after_in_child=TOOLCHAIN.release
 )
+
+
+@atexit.register
+def _wait_for_the_compiler() -> None:
+    """LLVM's tables are destroyed as the process ends, which a daemon thread inside it would not survive."""
+    with TOOLCHAIN:
+        pass

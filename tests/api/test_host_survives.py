@@ -130,3 +130,22 @@ def test_100_000_calls_leave_no_scratch_memory():
         with pytest.raises(IndexError):
             share(x, bad)
     assert allocated_bytes() - before < 100_000
+
+
+def test_the_exit_waits_for_a_daemon_thread_to_leave_llvm(tmp_path, monkeypatch):
+    monkeypatch.setenv("EINC_CACHE_DIR", str(tmp_path))
+    printed = run("""
+import time
+from einc.compiler.cpu import unlocked
+emitting, emit = threading.Event(), unlocked.emit
+def slowly(*args):
+    emitting.set()
+    time.sleep(0.5)
+    print("left", flush=True)
+    unlocked.emit = emit
+    return emit(*args)
+unlocked.emit = slowly
+threading.Thread(target=m.double, args=(1.0,), daemon=True).start()
+assert emitting.wait(60)
+""")
+    assert printed.startswith("left")
