@@ -141,7 +141,7 @@ def run(
 def explain(file: File, call: Call = None, as_json: AsJson = False) -> None:
     """Show a kernel's plan. Without arguments, sizes stay symbolic."""
     with diagnostics():
-        kernel, arguments = _kernel_and_arguments(file, call or [])
+        kernel, arguments = _with_sizes_alone(*_kernel_and_arguments(file, call or []))
         plan = kernel.explain(**arguments)
         print(plan.to_json() if as_json else plan)
 
@@ -177,7 +177,7 @@ def graph(
 
     _check_suffix(output, "-o", *SUFFIXES)
     with diagnostics():
-        kernel, arguments = _kernel_and_arguments(file, call or [])
+        kernel, arguments = _with_sizes_alone(*_kernel_and_arguments(file, call or []))
         drawn = kernel.graph(**arguments)
         drawn = drawn.unroll(unroll) if unroll else drawn
         drawn = drawn.expand() if expand else drawn
@@ -251,6 +251,15 @@ def _kernel_and_arguments(
         except ValueError as cause:
             raise typer.BadParameter(f"`{parameter}` is not a JSON list: {cause}") from None
     return _chosen_kernel(file, name), arguments
+
+
+def _with_sizes_alone(kernel: "Kernel", arguments: dict[str, object]) -> tuple["Kernel", dict[str, object]]:
+    """Integers that are too few for a call fix the sizes of those names, so that no data is needed."""
+    sizes = {name: value for name, value in arguments.items() if type(value) is int}
+    needed = {parameter.name for parameter in kernel.declaration.parameters if parameter.default is None}
+    if sizes and len(sizes) == len(arguments) and not needed <= arguments.keys():
+        return kernel.options(sizes=sizes), {}
+    return kernel, arguments
 
 
 def _chosen_kernel(file: Path, name: str | None) -> "Kernel":

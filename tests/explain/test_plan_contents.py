@@ -6,8 +6,10 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from typer.testing import CliRunner
 
 import einc
+from einc.cli import app
 from tests.explain.programs import HOSTILE, HOSTILE_FILE, MODELS
 
 
@@ -80,3 +82,10 @@ def test_names_of_files_stay_text(tmp_path):
         "li",
     }
     assert f"3 of {HOSTILE_FILE}" in page.itertext() and f"3 of {HOSTILE_FILE}" in str(plan)
+
+
+def test_the_command_takes_sizes_in_place_of_data(tmp_path):
+    (tmp_path / "m.ein").write_text(MODELS)
+    done = CliRunner().invoke(app, ["explain", str(tmp_path / "m.ein"), "viterbi", "T=70", "B=3", "--json"])
+    path = json.loads(done.stdout)["results"]["result"]
+    assert (path["shape"], path["bytes"]) == ([3, 70], 1680)
