@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from enum import Enum, auto
+from functools import lru_cache
 from typing import TypeVar
 
 from einc.compiler.analysis import formulas, solver
@@ -36,6 +37,7 @@ class Facts:
         self._about: dict[Variable, list[tuple[Formula, frozenset[str]]]] = {}
         self._sources: dict[str, frozenset[str]] = {}
         self._points: dict[frozenset[Formula], Point | Answer] = {}
+        self._backgrounds: dict[frozenset[Variable], Formula] = {}
         self._solved: dict[frozenset[Formula], Point | Answer] = {}
         self._undecided = 0
         for check, limit in zip(program.checks, limits, strict=True):
@@ -117,6 +119,7 @@ class Facts:
             for variable in self.terms.closure(formulas.variables(fact), through_sizes=False):
                 self._about.setdefault(variable, []).append((fact, waits_for))
         self._points.clear()
+        self._backgrounds.clear()
 
     def data_sources(self, size_name: str) -> frozenset[str]:
         """The sizes computed from arrays that this size is or waits for."""
@@ -160,14 +163,18 @@ class Facts:
             return Answer.PROVED
         key = frozenset(conjuncts(whole))
         if key not in self._points:
-            self._points[key] = self._search_groups(self._with_facts(whole))
+            asked = formulas.variables(whole)
+            if asked not in self._backgrounds:
+                self._backgrounds[asked] = self._background(asked)
+            self._points[key] = self._search_groups(conjuncts(all_of((whole, self._backgrounds[asked]))))
         return self._points[key]
 
-    def _with_facts(self, question: Formula) -> tuple[Formula, ...]:
-        variables = self.terms.closure(formulas.variables(question))
+    def _background(self, asked: frozenset[Variable]) -> Formula:
+        """The definitions and facts that bear on a question with these variables."""
+        variables = self.terms.closure(asked)
         # A check on a size that comes from data runs late, so it may not vouch for what runs without it.
         known = frozenset[str]().union(*(self.data_sources(v.name) for v in variables if v.is_size))
-        seen, relevant = set(variables), [question]
+        seen, relevant = set(variables), []
         for variable in variables:
             relevant.append(self.terms.meaning(variable).definition)
             for place, (fact, waits_for) in enumerate(self._about.get(variable, ())):
@@ -177,7 +184,7 @@ class Facts:
                     if new:
                         variables += [v for v in self.terms.closure(new) if v not in seen]
                         seen.update(variables)
-        return conjuncts(all_of(relevant))
+        return all_of(relevant)
 
     def _search_groups(self, parts: Sequence[Formula]) -> Point | Answer:
         """Parts that share no variable are solved apart, so their choices add up and do not multiply."""
@@ -239,19 +246,26 @@ def _is_only_bound(member: Formula, others: Sequence[Formula]) -> bool:
 
 def _connected(parts: Sequence[Formula]) -> list[list[Formula]]:
     """The parts, in order, grouped by shared variables."""
+    used = tuple(map(formulas.variables, parts))
+    return [[parts[place] for place in group] for group in _groups(used)]
+
+
+@lru_cache(maxsize=1024)
+def _groups(used: tuple[frozenset[Variable], ...]) -> list[list[int]]:
     users: dict[Variable, list[int]] = {}
-    for place, part in enumerate(parts):
-        for variable in formulas.variables(part):
+    for place, variables in enumerate(used):
+        for variable in variables:
             users.setdefault(variable, []).append(place)
     groups, seen = [], set[int]()
-    for first in range(len(parts)):
+    for first in range(len(used)):
         if first not in seen:
             group = [first]
             seen.add(first)
             for place in group:
-                for variable in formulas.variables(parts[place]):
-                    new = [other for other in users.pop(variable, ()) if other not in seen]
-                    group += new
-                    seen.update(new)
-            groups.append([parts[place] for place in sorted(group)])
+                for variable in used[place]:
+                    if variable in users:
+                        new = [other for other in users.pop(variable) if other not in seen]
+                        group += new
+                        seen.update(new)
+            groups.append(sorted(group))
     return groups

@@ -13,29 +13,25 @@ _VOID = ir.VoidType()
 _RELATIONS = {"<": "lt", "<=": "le", ">": "gt", ">=": "ge", "==": "eq", "!=": "ne"}
 
 
-class _Line:
-    """An instruction, with the part of `ir.Instruction` that builders and blocks use."""
+class _Result:
+    """The value of an instruction, with the part of `ir.Value` that others use."""
 
-    __slots__ = ("_reference", "_text", "type")
+    __slots__ = ("_reference", "type")
 
-    def __init__(self, kind: ir.Type, reference: str, text: str) -> None:
-        self.type, self._reference, self._text = kind, reference, text
+    def __init__(self, kind: ir.Type, reference: str) -> None:
+        self.type, self._reference = kind, reference
 
     def get_reference(self) -> str:
         return self._reference
-
-    def __str__(self) -> str:
-        return self._text
 
 
 def _line(builder: ir.IRBuilder, kind: ir.Type, text: str) -> ir.Value:
     block = builder._block
     # A block's name is unique in its function, and the block only grows.
     reference = f"%{block.name}-{len(block.instructions)}"
-    made = _Line(kind, reference, text if isinstance(kind, ir.VoidType) else f"{reference} = {text}")
-    block.instructions.insert(builder._anchor, made)
+    block.instructions.insert(builder._anchor, text if type(kind) is ir.VoidType else f"{reference} = {text}")
     builder._anchor += 1
-    return made
+    return _Result(kind, reference)
 
 
 def _typed(value: ir.Value) -> str:

@@ -58,39 +58,44 @@ class Variable(NamedTuple):
 class Affine(Node):
     """An i64 sum of multiples of variables and a constant. Every i64 literal is one.
 
-    A compilation makes and compares these by the hundred thousand, so the methods are written for speed.
+    A compilation makes and compares these by the hundred thousand, so the methods are written for speed,
+    and equal values are mostly one object.
     """
 
     terms: tuple[tuple[Variable, int], ...]
     constant: int
     dtype: ClassVar[DType] = "i64"
 
-    def __init__(self, terms: tuple[tuple[Variable, int], ...] = (), constant: int = 0) -> None:
-        fields = self.__dict__
-        fields["terms"], fields["constant"] = terms, constant
+    def __new__(cls, terms: tuple[tuple[Variable, int], ...] = (), constant: int = 0) -> "Affine":
+        made = _recent_affines.get((terms, constant))
+        if made is None:
+            if len(_recent_affines) > _MOST_RECENT_AFFINES:
+                _recent_affines.clear()
+            made = object.__new__(cls)
+            # Python hashes -1 as it does -2.
+            made.__dict__.update(terms=terms, constant=int(constant), _hash=hash((terms, 2 * constant)))
+            _recent_affines[terms, constant] = made
+        return made
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Affine, (self.terms, self.constant)
 
     def __hash__(self) -> int:
-        found = self._hash
-        if found is None:
-            found = self.__dict__["_hash"] = hash((self.terms, 2 * self.constant))  # -1 hashes as -2 does
-        return found
+        return self._hash  # type: ignore[return-value]
 
     def __eq__(self, other: object) -> bool:
         return type(other) is Affine and self.constant == other.constant and self.terms == other.terms
 
     @staticmethod
     def of(terms: Iterable[tuple[Variable, int]], constant: int = 0) -> "Affine":
-        totals: dict[Variable, int] = {}
-        for variable, factor in terms:
-            totals[variable] = totals.get(variable, 0) + factor
-        return Affine(tuple(sorted([term for term in totals.items() if term[1]])), constant)
+        return Affine(_summed(tuple(terms)), constant)
 
     def __add__(self, other: "Affine | int") -> "Affine":
         if isinstance(other, int):
             return Affine(self.terms, self.constant + other) if other else self
         if not (self.terms and other.terms):
             return Affine(self.terms or other.terms, self.constant + other.constant)
-        return Affine.of(self.terms + other.terms, self.constant + other.constant)
+        return Affine(_summed(self.terms + other.terms), self.constant + other.constant)
 
     def __mul__(self, factor: int) -> "Affine":
         if factor == 1:
@@ -98,6 +103,10 @@ class Affine(Node):
         return Affine(tuple([(v, c * factor) for v, c in self.terms if factor]), self.constant * factor)
 
     def __neg__(self) -> "Affine":
+        return self._negated
+
+    @cached_property
+    def _negated(self) -> "Affine":
         return self * -1
 
     def __sub__(self, other: "Affine | int") -> "Affine":
@@ -120,6 +129,18 @@ class Affine(Node):
                 terms += value.terms if factor == 1 else [(v, c * factor) for v, c in value.terms]
                 constant, is_changed = constant + value.constant * factor, True
         return Affine.of(terms, constant) if is_changed else self
+
+
+@lru_cache(maxsize=8192)
+def _summed(terms: tuple[tuple[Variable, int], ...]) -> tuple[tuple[Variable, int], ...]:
+    totals: dict[Variable, int] = {}
+    for variable, factor in terms:
+        totals[variable] = totals.get(variable, 0) + factor
+    return tuple(sorted([term for term in totals.items() if term[1]]))
+
+
+_MOST_RECENT_AFFINES = 20_000
+_recent_affines: dict[tuple[object, int], Affine] = {}
 
 
 @dataclass(frozen=True, eq=False)

@@ -66,7 +66,8 @@ def walk(*roots: Expr) -> Iterator[Expr]:
         if id(node) not in seen:
             seen.add(id(node))
             yield node
-            stack += children(node)[::-1]
+            if type(node) is not Affine:
+                stack += children(node)[::-1]
 
 
 def reads(*roots: Expr) -> list[Read]:
@@ -116,7 +117,7 @@ def _indices_among(found: frozenset[Variable]) -> frozenset[str]:
 
 
 def sizes_in(*exprs: Expr) -> list[str]:
-    return sorted({variable.name for expr in exprs for variable in variables(expr) if variable.is_size})
+    return sorted([name for name, is_size in frozenset().union(*map(variables, exprs)) if is_size])
 
 
 def fresh_name(name: str, taken: Callable[[str], bool]) -> str:
