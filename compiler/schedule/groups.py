@@ -153,11 +153,13 @@ class Grouping:
         return sorted(a.equations + b.equations, key=self.place.__getitem__)
 
     def _grow_time_loops(self) -> None:
-        for group in list(self.graph):
-            while group in self.graph and group.time is not None and self._pull_one(group, group.time):
-                pass
+        # Each takes its own base cases first, before another loop can take them for readers.
+        for neighbours in (False, True):
+            for group in list(self.graph):
+                while group in self.graph and group.time and self._pull_one(group, group.time, neighbours):
+                    pass
 
-    def _pull_one(self, group: Group, time: Axis) -> bool:
+    def _pull_one(self, group: Group, time: Axis, neighbours: bool) -> bool:
         clauses = [
             self.group_of[equation]
             for name in time
@@ -165,7 +167,7 @@ class Grouping:
             if equation in self.group_of
         ]
         readers, writers = list(self.graph.successors(group)), list(self.graph.predecessors(group))
-        for other in dict.fromkeys(clauses + readers + writers):
+        for other in dict.fromkeys(clauses + readers + writers if neighbours else clauses):
             if other is group or (other not in clauses and len(group.equations) >= _LARGEST_FUSION):
                 continue
             joined = self._aligned(group, time, other)

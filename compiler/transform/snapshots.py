@@ -70,13 +70,14 @@ def _few_steps(
     length = source.upper[axis] - source.lower[axis]
     working = [e for e in source.equations if any(r.array in extractor.circles for r in reads(e.body))]
     limits = [ends(equation.domain, source.indices[axis]) for equation in working or source.equations]
-    growing = given_sizes(extractor.program, *(stop for _, stops in limits for stop in stops))
-    growing -= given_sizes(extractor.program, *(start for starts, _ in limits for start in starts))
+    program = extractor.program
+    each = [given_sizes(program, *stops) - given_sizes(program, *starts) for starts, stops in limits]
+    growing = [sizes for sizes in each if sizes]
     for start in of_sizes(lower_bounds(at, ranges)):
         for last in of_sizes(upper_bounds(at, ranges)):
             count = last + 1 - start
             literal_and_most = not length.terms and (count.terms or 2 * count.constant > length.constant)
-            grows = growing and growing <= given_sizes(extractor.program, count)
+            grows = any(sizes <= given_sizes(program, count) for sizes in growing)
             if not grows and not literal_and_most:
                 return start, last + 1
     return None
