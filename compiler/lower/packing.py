@@ -87,7 +87,7 @@ def _layout(context: Context, access: Access) -> _Layout | None:
 
 
 def _reached(context: Context, access: Access) -> Iterator[tuple[tuple[Affine, ...], tuple[Affine, ...]]]:
-    """An axis is copied whole, so that reads can share the copy, unless other sizes than its own limit them."""
+    """An axis is copied whole, so that reads can share the copy, unless sizes not its own limit them."""
     for at, lower, upper in zip(access.subscripts, *box(context.program.arrays[access.array]), strict=True):
         starts = of_sizes(lower_bounds(at, access.ranges()))
         stops = [last + 1 for last in of_sizes(upper_bounds(at, access.ranges()))]
@@ -126,9 +126,13 @@ def _packed(context: Context, name: str, layout: _Layout) -> tuple[Buffer, For]:
     array, axis = context.program.arrays[layout.array], layout.axis
     rank = len(array.shape)
     others = [n for n in range(rank) if n != axis]
-    loops = [Range(f"{name}.{n}", greatest(layout.reached[n][0]), least(layout.reached[n][1])) for n in others]
+    loops = [
+        Range(f"{name}.{n}", greatest(layout.reached[n][0]), least(layout.reached[n][1])) for n in others
+    ]
     extents = [_room(*layout.reached[n]) for n in others]
-    position = [build.op("sub", index(subscript(n).name), loop.start) for n, loop in zip(others, loops, strict=True)]
+    position = [
+        build.op("sub", index(subscript(n).name), loop.start) for n, loop in zip(others, loops, strict=True)
+    ]
     row, length = index(subscript(axis).name) - layout.start, build.op("sub", layout.stop, layout.start)
     if layout.width:
         width = integer(layout.width)
@@ -141,7 +145,5 @@ def _packed(context: Context, name: str, layout: _Layout) -> tuple[Buffer, For]:
         position.append(row)
     buffer = Buffer(name, array.dtype, "heap", tuple(extents), tuple(position), axis, layout.lanes)
     cell = tuple(index(f"{name}.{n}") for n in range(rank))
-    copy = copy_nest(
-        Store(name, cell, Read(array.name, cell, array.dtype)), loops, (), axis != rank - 1
-    )
+    copy = copy_nest(Store(name, cell, Read(array.name, cell, array.dtype)), loops, (), axis != rank - 1)
     return buffer, For(f"{name}.{axis}", layout.start, layout.stop, copy, lanes=layout.lanes)

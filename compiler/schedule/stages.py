@@ -89,7 +89,9 @@ class _Scheduler:
             ]
             for family in families
         }
-        return Grouping(self.program, self.facts, equations, edges, free, waits, None if bound else self.may_fuse)
+        return Grouping(
+            self.program, self.facts, equations, edges, free, waits, None if bound else self.may_fuse
+        )
 
     def _step(self, grouping: Grouping, group: Group, bound: _Bound) -> Step:
         equations = group.equations

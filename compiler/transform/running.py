@@ -138,7 +138,7 @@ class Running:
         return self._last(name, first)
 
     def at_the_best(self, value: Expr) -> Expr:
-        """For `argmax` and `argmin`: what `value`, which has the same index, is at the term that they find."""
+        """For `argmax` and `argmin`: what `value`, which has the same index, is at the term they find."""
         positions = self._positions(build.op("sub", self.node.start, integer(1)))
         name, nothing = self.extractor.name(self.site, "value"), build.const(0, value.dtype)
         wins = build.all_of(

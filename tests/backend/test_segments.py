@@ -1,4 +1,4 @@
-"""Time loops in segments: sums of outer products in blocks, and histories computed again from saved states."""
+"""Time loops in segments: outer products summed in blocks, and histories replayed from saved states."""
 
 from dataclasses import replace
 
@@ -78,7 +78,9 @@ def test_segments_give_the_values_of_the_whole(monkeypatch, source, replays, cas
     lowered = plan(program, settings)
     assert any(phase.segments for phase in lowered.phases)
     with fenced_scratch():
-        executable = Executable(build_artifact(lowered.routine, settings.processor, settings.machine), support())
+        executable = Executable(
+            build_artifact(lowered.routine, settings.processor, settings.machine), support()
+        )
     for case in cases:
         inputs = list(map(np.asarray, case))
         for threads in (1, 2):
