@@ -1,12 +1,9 @@
 """`einc export`: settles a kernel's signature without all its arguments, and writes the model's file."""
 
-import os
 import re
-import tempfile
 import warnings
 from collections.abc import Iterator, Mapping
 from importlib.util import find_spec
-from pathlib import Path
 
 import numpy as np
 
@@ -15,7 +12,7 @@ from einc.compiler.export import Format, export
 from einc.compiler.pipeline import equations
 from einc.runtime.binding import spellings
 from einc.runtime.dtypes import NUMPY_TYPES
-from einc.runtime.errors import Diagnostic, EincWarning, error, file_error
+from einc.runtime.errors import Diagnostic, EincWarning, error
 from einc.runtime.locking import TOOLCHAIN
 from einc.runtime.signature import ArrayKind, Declaration, Kind, Parameter, TupleKind
 
@@ -60,17 +57,6 @@ def exported(
         for warning in program.warnings:
             warnings.warn(EincWarning(warning), stacklevel=2)
         return export(program, to, declaration.doc, parameters, defaults)
-
-
-def write_whole(path: Path, content: bytes) -> None:
-    """An earlier file stays until the new one is complete."""
-    target = path.resolve()
-    try:
-        with tempfile.TemporaryDirectory(prefix=".einc-", dir=target.parent) as scratch:
-            Path(scratch, "new").write_bytes(content)
-            os.replace(Path(scratch, "new"), target)
-    except OSError as cause:
-        raise file_error("write", path, cause) from None
 
 
 def _labelled(call: Call) -> Iterator[tuple[str, np.ndarray]]:

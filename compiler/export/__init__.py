@@ -14,9 +14,9 @@ from einc.compiler.export.translation import translate
 from einc.compiler.frontend.limits import deep_stack
 from einc.compiler.ir.equations import Program
 from einc.compiler.ir.evaluator import Evaluator
-from einc.compiler.ir.expressions import Affine, Dim
+from einc.compiler.ir.expressions import Affine, Dim, size
 from einc.compiler.ir.printer import show
-from einc.compiler.ir.traversal import sizes_in, walk
+from einc.compiler.ir.traversal import reads, sizes_in, walk
 from einc.compiler.transform.editing import uses
 from einc.runtime.structures import leaves, mapped
 
@@ -47,19 +47,27 @@ def export(
         _check_weights(program, stored)
         graph, inputs, outputs = translate(program, target, stored)
         arguments = (
-            Argument(value, _shape(given.shape), label, stored.get(given.name), defaults.get(label))
+            Argument(value, _shape(program, given.name), label, stored.get(given.name), defaults.get(label))
             for given, value in zip(program.inputs, inputs, strict=True)
             for label in [given.origin.name]
         )
-        ports = (
-            Port(v, _shape(program.arrays[name].shape))
-            for name, v in zip(program.outputs, outputs, strict=True)
-        )
+        ports = (Port(v, _shape(program, name)) for name, v in zip(program.outputs, outputs, strict=True))
         return write(Model(program.name, doc, graph, tuple(arguments), tuple(ports), result))
 
 
-def _shape(lengths: tuple[Affine, ...]) -> tuple[int | str, ...]:
-    return tuple(show(length) if length.terms else length.constant for length in lengths)
+def _shape(program: Program, name: str) -> tuple[int | str, ...]:
+    def shown(length: Affine) -> str:
+        for family in (program.families.get(each) for each in sizes_in(length)):
+            if family and not family.origin.name and length == size(family.name):
+                body = family.equations[-1].body
+                return (
+                    family.name
+                    if isinstance(body, Dim) or family.equations[1:] or reads(body)
+                    else show(body)
+                )
+        return show(length)
+
+    return tuple(shown(length) if length.terms else length.constant for length in program.arrays[name].shape)
 
 
 def _check_weights(program: Program, weights: Mapping[str, NDArray[Any]]) -> None:

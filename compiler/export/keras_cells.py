@@ -6,77 +6,88 @@ works out again what follows from them and from sizes. What else it reads goes r
 changes. A loop that carries integers, stops early or has shapes that depend on data cannot be a cell.
 """
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cache
 
 from einc.compiler.export.blocks import Scan, values_in
-from einc.compiler.export.tensors import Graph, Value
+from einc.compiler.export.tensors import Graph, Loop, Value
 from einc.compiler.ir.operators import is_float
+
+_ORIGINS = ("input", "final", "history")
 
 
 @dataclass(frozen=True)
 class Cell:
-    """`sizes` gives those that a step or a state shows, and along which axis. Others are `carried`, each as
-    the shape of an empty state. Without a `batch`, the size of the first axis of everything, one is added.
+    """`batch` is the length of the first axis of every state. Without one, such an axis is added.
+
+    `sizes` gives those that a step or a state shows, and along which axis. Others are `carried`, each as the
+    shape of an empty state.
     """
 
     scan: Scan
-    weights: tuple[Value, ...]
-    constants: tuple[Value, ...]
-    sizes: Mapping[Value, tuple[Value, int]]
-    carried: tuple[Value, ...]
+    shapes: Mapping[Value, tuple[Value, ...]]
     batch: Value | None
+    weights: tuple[Value, ...] = ()
+    constants: tuple[Value, ...] = ()
+    carried: tuple[Value, ...] = ()
+    sizes: Mapping[Value, tuple[Value, int]] = field(default_factory=dict)
 
     @property
     def sequences(self) -> tuple[Value, ...]:
-        """With nothing else to step through, a cell gets the loop's index."""
         return (*self.scan.steps, *filter(None, [self.scan.counter]))
+
+    @property
+    def is_direct(self) -> bool:
+        """Whether the one sequence is as an RNN wants it: floats, with a batch and one more axis at least."""
+        match self.sequences:
+            case [step]:
+                return self.has_batch(step) and step.rank > 1 and is_float(step.dtype)
+        return False
+
+    @property
+    def initial_values(self) -> list[Value]:
+        return [*(state.operands[0] for state in self.scan.states), *self.constants, *self.carried]
+
+    @property
+    def needs(self) -> list[Value]:
+        """What the layer computes before it calls the RNN."""
+        loop, wholes = self.scan.loop, (step.operands[0] for step in self.scan.steps)
+        ends = [loop.start, loop.stop] if self.scan.counter else []
+        return [*self.initial_values, *wholes, loop.count, *ends, *filter(None, [self.batch])]
+
+    def has_batch(self, port: Value) -> bool:
+        return self.shapes[port][:1] == (self.batch,)
+
+    def row(self, port: Value) -> tuple[Value, ...]:
+        """The shape of one step of one sequence."""
+        return self.shapes[port][self.has_batch(port) :]
 
 
 def as_cell(scan: Scan, graph: Graph, free_weights: Collection[Value]) -> Cell | None:
-    rows = [history.operands[0] for history in scan.histories]
-    if scan.loop.done or not scan.states or not all(map(_fits_a_float, (*scan.steps, *scan.states, *rows))):
+    """`free_weights` are those that no other cell holds."""
+    if (
+        scan.loop.done
+        or not scan.states
+        or not all(map(_fits_a_float, (*scan.steps, *scan.states, *scan.histories)))
+    ):
         return None
+    shapes = {port: graph.shapes[port] for port in (*scan.steps, *scan.states)}
+    shapes |= {history: history.operands[1:] for history in scan.histories}
+    shapes |= dict.fromkeys(filter(None, [scan.counter]), ())
+    cell = Cell(scan, shapes, _batch(scan, shapes, free_weights))
+    ports = (*(scan.steps if cell.is_direct else ()), *scan.states)
+    shown = {length: (port, axis) for port in ports for axis, length in enumerate(shapes[port])}
 
     @cache
     def is_own(value: Value) -> bool:
         """Whether it needs no data but the cell's weights."""
-        if value.op in ("input", "final", "history"):
+        if value.op in _ORIGINS:
             return value in free_weights
         return value.op == "dim" or all(map(is_own, value.operands))
 
-    batch = _batch(scan, graph, free_weights)
-    shown = {
-        length: (state, axis) for state in scan.states for axis, length in enumerate(graph.shapes[state])
-    }
-    if (
-        len(scan.steps) == 1
-        and is_direct(scan.steps[0], graph.shapes[scan.steps[0]], batch)
-        and not scan.counter
-    ):
-        shown = {
-            length: (scan.steps[0], axis) for axis, length in enumerate(graph.shapes[scan.steps[0]])
-        } | shown
-    inner = list(values_in((scan,)))
-    pending = [*scan.results_of_a_step, *(length for step in scan.steps for length in graph.shapes[step])]
-    pending += (
-        operand
-        for value in inner
-        if value.loop and value not in (*scan.steps, *scan.states)
-        for operand in value.operands
-    )
-    pending += (
-        end
-        for value in inner
-        if value.loop and value.loop is not scan.loop
-        for end in (value.loop.start, value.loop.stop, value.loop.count)
-    )
-    pending += (
-        state.operands[0]
-        for state in scan.states
-        if set(origins([state.operands[0]])) & set(free_weights) and is_own(state.operands[0])
-    )
+    starts = origins([state.operands[0] for state in scan.states if is_own(state.operands[0])])
+    pending = [*_read_by(cell), *(origin for origin in starts if origin in free_weights)]
     weights, constants, carried, sizes, seen = [], [], [], {}, set()
     while pending:
         value = pending.pop()
@@ -85,7 +96,7 @@ def as_cell(scan: Scan, graph: Graph, free_weights: Collection[Value]) -> Cell |
         seen.add(value)
         if value in free_weights:
             weights.append(value)
-        elif value in shown and not set(origins([value])) <= set(free_weights):
+        elif value in shown and origins([value], free_weights):
             sizes[value] = shown[value]
         elif value.op == "dim" and value.operands[0] not in free_weights:
             carried.append(value)
@@ -95,12 +106,20 @@ def as_cell(scan: Scan, graph: Graph, free_weights: Collection[Value]) -> Cell |
             constants.append(value)
         else:
             return None
-    return Cell(scan, _in_order(weights), _in_order(constants), sizes, _in_order(carried), batch)
+    return Cell(scan, shapes, cell.batch, _in_order(weights), _in_order(constants), _in_order(carried), sizes)
 
 
-def is_direct(value: Value, shape: Sequence[Value], batch: Value | None) -> bool:
-    """Whether a step is as an RNN wants it: the batch, and at least one more axis."""
-    return len(shape) > 1 and shape[0] is batch and is_float(value.dtype)
+def _read_by(cell: Cell) -> Iterator[Value]:
+    scan = cell.scan
+    yield from scan.results_of_a_step
+    yield from (length for step in scan.steps for length in cell.row(step))
+    for value in values_in(scan.body):
+        yield from value.operands
+        if value.op in ("final", "history"):
+            inner: Loop = value.detail[0]
+            yield from (inner.start, inner.stop, inner.count)
+        elif value.loop and value.op == "state":
+            yield value.loop.following[value]
 
 
 def origins(values: Sequence[Value], given: Collection[Value] = ()) -> set[Value]:
@@ -110,7 +129,7 @@ def origins(values: Sequence[Value], given: Collection[Value] = ()) -> set[Value
         value = pending.pop()
         if value not in seen:
             seen.add(value)
-            if value.op in ("input", "final", "history"):
+            if value.op in _ORIGINS:
                 found.add(value)
             else:
                 pending += value.operands
@@ -121,15 +140,13 @@ def _fits_a_float(value: Value) -> bool:
     return value.dtype not in ("i32", "i64")
 
 
-def _batch(scan: Scan, graph: Graph, weights: Collection[Value]) -> Value | None:
-    shapes = [
-        *(graph.shapes[state] for state in scan.states),
-        *(each.operands[1:] for each in scan.histories),
-    ]
-    first = shapes[0][:1]
-    if not first or any(shape[:1] != first for shape in shapes) or origins(first) <= set(weights):
+def _batch(scan: Scan, shapes: Mapping[Value, tuple[Value, ...]], weights: Collection[Value]) -> Value | None:
+    first = shapes[scan.states[0]][:1]
+    if not origins(first, weights) or any(
+        shapes[port][:1] != first for port in (*scan.states, *scan.histories)
+    ):
         return None
-    return first[0] if not scan.steps or any(graph.shapes[step][:1] == first for step in scan.steps) else None
+    return first[0] if not scan.steps or any(shapes[step][:1] == first for step in scan.steps) else None
 
 
 def _in_order(values: list[Value]) -> tuple[Value, ...]:

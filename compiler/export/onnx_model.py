@@ -95,7 +95,12 @@ def _write_block(nodes: Nodes, block: Block) -> None:
 def _body(nodes: Nodes, scan: Scan, inputs: Sequence[ValueInfoProto], results: Sequence[Value]) -> GraphProto:
     _write_block(nodes, scan.body)
     # Each output of a body must be made in it, and be made once.
-    copies = [nodes.add("Identity", nodes.of[value], loop=scan.loop) for value in results]
+    copies: list[str] = []
+    made = {node.output[0] for node in nodes.lists[scan.loop]}
+    for name in (nodes.of[value] for value in results):
+        copies.append(
+            name if name in made and name not in copies else nodes.add("Identity", name, loop=scan.loop)
+        )
     outputs = [_inner(name, value.dtype, value.rank) for name, value in zip(copies, results, strict=True)]
     return helper.make_graph(nodes.lists[scan.loop], nodes.fresh("step"), inputs, outputs)
 
@@ -112,11 +117,6 @@ def _write_scan(nodes: Nodes, scan: Scan) -> None:
     sequences = [
         _moved(nodes, nodes.of[step.operands[0]], step.rank + 1, step.detail[0], 0) for step in steps
     ]
-    if loop.may_be_empty:
-        sequences = [
-            nodes.nonempty(each, 0, nodes.number(0, s.dtype))
-            for each, s in zip(sequences, steps, strict=True)
-        ]
     inputs = _received(nodes, loop, [*scan.states, *steps])
     if scan.counter or not steps:
         start = nodes.of[loop.start] if scan.counter else nodes.number(0)

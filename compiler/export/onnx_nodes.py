@@ -92,8 +92,7 @@ class Nodes:
             "Or", self.add("And", condition, then), self.add("And", self.add("Not", condition), otherwise)
         )
 
-    def nonempty(self, tensor: str, axis: int, fill: str) -> str:
-        missing = self.add(
-            "Cast", self.add("Equal", self.length(tensor, axis), self.number(0)), to=TensorProto.INT64
-        )
-        return self.add("Pad", tensor, self.vector([self.number(0), missing]), fill, self.integers(axis))
+    def padded(self, tensor: str, rank: int, axis: int, count: str, fill: str) -> str:
+        """With `count` slices in front. onnxruntime's optimiser misreads a `Pad` that names its axes."""
+        pads = [count if place == axis else self.number(0) for place in range(2 * rank)]
+        return self.add("Pad", tensor, self.vector(pads), fill)

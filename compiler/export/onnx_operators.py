@@ -75,7 +75,12 @@ def operator(nodes: Nodes, value: Value) -> str:
         case "gather":
             return _gathered(nodes, operands[0], operands[1:], value.operands[0].rank)
         case "nonempty":
-            return nodes.nonempty(operands[0], detail[0], operands[1])
+            is_empty = nodes.add("Equal", nodes.length(operands[0], detail[0]), nodes.number(0))
+            return nodes.padded(
+                operands[0], value.rank, detail[0], nodes.recast(is_empty, "bool", "i64"), operands[1]
+            )
+        case "reduce" if detail[0] in ("sum", "prod") and not is_float(dtype):
+            return _folded(nodes, value)
         case "reduce":
             return _reduced(nodes, detail[0], operands[0], detail[1], value.operands[0].dtype)
         case "einsum":
@@ -160,8 +165,6 @@ def _reduced(nodes: Nodes, reducer: str, tensor: str, axis: int, dtype: DType) -
             return anywhere(tensor)
         case "all":
             return nodes.add("Not", anywhere(nodes.add("Not", tensor)))
-        case "sum" | "prod" if not is_float(dtype):
-            return _folded(nodes, reducer, tensor, axis, dtype)
         case "sum" | "prod":
             return over(f"Reduce{reducer.capitalize()}", tensor)
     is_position = reducer.startswith("arg")
@@ -176,10 +179,11 @@ def _reduced(nodes: Nodes, reducer: str, tensor: str, axis: int, dtype: DType) -
     return nodes.add("Where", anywhere(missing), first, best)
 
 
-def _folded(nodes: Nodes, reducer: str, tensor: str, axis: int, dtype: DType) -> str:
+def _folded(nodes: Nodes, value: Value) -> str:
     """onnxruntime reduces integers as floats, which neither wrap nor keep all the bits."""
+    (reducer, axis), dtype = value.detail, value.dtype
     identity = nodes.number(int(reducer == "prod"), dtype)
-    terms = nodes.add("Pad", tensor, nodes.integers(1, 0), identity, nodes.integers(axis))
+    terms = nodes.padded(nodes.of[value.operands[0]], value.rank + 1, axis, nodes.number(1), identity)
     if reducer == "sum":
         return nodes.add(
             "Gather", nodes.add("CumSum", terms, nodes.number(axis)), nodes.number(-1), axis=axis

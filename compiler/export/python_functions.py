@@ -42,7 +42,7 @@ class Function:
     def compute(
         self,
         results: Sequence[Value],
-        elsewhere: Mapping[Loop, tuple[Sequence[Value], Callable[[Scan], None]]] = {},
+        elsewhere: Mapping[Loop, tuple[Sequence[Value], Callable[[], None]]] = {},
     ) -> list[Code]:
         """`elsewhere` gives, for each loop that is no `for`, the values that it needs and what writes it."""
         block = ordered(results, self.codes, {loop: needs for loop, (needs, _) in elsewhere.items()})
@@ -52,7 +52,7 @@ class Function:
         self._count(block, None)
         for item in block:
             if isinstance(item, Scan) and item.loop in elsewhere:
-                elsewhere[item.loop][1](item)
+                elsewhere[item.loop][1]()
             else:
                 self._write([item])
         return [self.codes[result] for result in results]
@@ -149,13 +149,13 @@ class Function:
         for history, rows in zip(scan.histories, lists, strict=True):
             in_order = f"{rows}[::-1]" if loop.reverse and not done else rows.text
             stacked = self.dialect.stacked(in_order, history.detail[1])
-            otherwise = f" if {rows} else {self.no_steps(history)}" if loop.may_be_empty else ""
+            otherwise = f" if {rows} else {self.no_rows(history)}" if loop.may_be_empty else ""
             self.lines.append(f"{rows} = {stacked}{otherwise}")
             self.codes[history] = rows
 
-    def no_steps(self, history: Value) -> Code:
+    def no_rows(self, history: Value, steps: str = "0") -> Code:
         shape = [self.dialect.number(self.codes[length]) for length in history.operands[1:]]
-        shape.insert(history.detail[1], "0")
+        shape.insert(history.detail[1], steps)
         return self.dialect.filled(shape, literal(0), history.dtype)
 
     def _heading(self, scan: Scan) -> str:

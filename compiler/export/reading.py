@@ -30,22 +30,23 @@ def read(vectors: "Vectoriser", node: Read, grid: Grid) -> Field:
             not proofs.at_most(integer(0), at, known),
             not proofs.at_most(at, extent - 1, known),
         )
+        length: Expr = extent
+        if (too_low or too_high) and not proofs.at_most(integer(1), extent, known):
+            value, length = graph.nonempty(value, axis), build.op("max", extent, integer(1))
+            too_high = not proofs.at_most(at, build.op("sub", length, integer(1)), known)
         along = None if too_low or too_high else _slice_along(at, grid, uses)
         if along and isinstance(at, Affine):
-            bounds.append(_slice(vectors, at - index(along.name), along, extent))
+            bounds.append(_slice(vectors, at - index(along.name), along, length))
             left.append(along.name)
             continue
         positions = vectors.field(at, grid)
-        if too_low or too_high:
-            may_be_empty = not proofs.at_most(integer(1), extent, known)
-            value = graph.nonempty(value, axis) if may_be_empty else value
-            clamped = positions.value
-            if too_high and not (may_be_empty and at == integer(0)):
-                clamped = graph.elementwise("min", clamped, vectors.scalar(extent - 1))
-                too_low |= may_be_empty
-            positions = Field(graph.elementwise("max", clamped, 0) if too_low else clamped, positions.axes)
-        bounds.append(() if positions.axes else (positions.value,))
-        left += [positions] if positions.axes else []
+        inside = positions.value
+        if too_high:
+            inside = graph.elementwise("min", inside, vectors.scalar(build.op("sub", length, integer(1))))
+        if too_low:
+            inside = graph.elementwise("max", inside, 0)
+        bounds.append(() if positions.axes else (inside,))
+        left += [Field(inside, positions.axes)] if positions.axes else []
     return _gathered(vectors, graph.index(value, bounds), left, grid)
 
 
@@ -59,7 +60,7 @@ def _slice_along(at: Expr, grid: Grid, uses: Counter[str]) -> Axis | None:
     return None
 
 
-def _slice(vectors: "Vectoriser", offset: Affine, along: Axis, extent: Affine) -> tuple[Value, ...]:
+def _slice(vectors: "Vectoriser", offset: Affine, along: Axis, extent: Expr) -> tuple[Value, ...]:
     start, stop = (
         end if offset == integer(0) else build.op("add", end, offset) for end in (along.start, along.stop)
     )

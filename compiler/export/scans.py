@@ -50,6 +50,8 @@ class _Scan:
         if recurrence.can_stop:
             # The test comes last, but no sequence may be made for the steps that it will spare.
             loop.done = self._graph.constant(False, "bool")
+        elif vectors.target.idle_step:
+            steps = vectors.proofs.axis(name, self._start, vectors.proofs.larger(self._stop, self._start + 1))
         vectors.loops[name] = loop, steps
         vectors.scalars[Variable(name)] = self._graph.counter(loop)
         self._inner = replace(

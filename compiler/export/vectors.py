@@ -108,9 +108,7 @@ class Vectoriser:
             if name in grid:
                 found += grid[name].known
             elif name in self.loops:
-                loop, steps = self.loops[name]
-                may_idle = self.target.idle_step and loop.may_be_empty
-                found += steps.known[:1] if may_idle else steps.known
+                found += self.loops[name][1].known
         return found
 
     def _field(self, expr: Expr, grid: Grid) -> Field:
