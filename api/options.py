@@ -58,11 +58,6 @@ def checked_target(target: object) -> Target:
     return "cpu" if target == "cpu" else "cuda"
 
 
-def check_target(target: str) -> None:
-    if checked_target(target) == "cuda":
-        raise error(Diagnostic("unsupported", "einc has no CUDA back end", help="use the target `cpu`"))
-
-
 def checked_threads(threads: object) -> int:
     return _integer("`threads`", threads, 1, MAX_THREADS)
 

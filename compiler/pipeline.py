@@ -1,13 +1,17 @@
 """The passes, in order."""
 
 import gc
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
+from typing import TypeVar
 
 from einc.compiler.analysis import analyse
 from einc.compiler.analysis.facts import Facts
 from einc.compiler.cpu.processor import Processor, host
+from einc.compiler.cuda import stages as cuda
+from einc.compiler.cuda.fusion import may_share_a_stage, waits_for_all_steps
 from einc.compiler.frontend import Module, elaborate
 from einc.compiler.frontend.limits import deep_stack
 from einc.compiler.ir.equations import Program
@@ -23,13 +27,15 @@ from einc.compiler.transform.interiors import split_interiors
 from einc.compiler.transform.outputs import separate_outputs
 from einc.compiler.transform.prune import prune
 from einc.compiler.transform.requested import transformed
-from einc.compiler.transform.running import running_reductions
+from einc.compiler.transform.running import Waits, running_reductions
 from einc.compiler.transform.scatters import separate_scatters
 from einc.compiler.transform.shifts import shift_producers
 from einc.compiler.transform.snapshots import snapshots
 from einc.compiler.transform.timelines import UnorderedError
 from einc.runtime.abi import Artifact
 from einc.runtime.signature import Signature
+
+_Loops = TypeVar("_Loops", Lowered, cuda.Routine)
 
 
 @dataclass(frozen=True)
@@ -54,6 +60,13 @@ def compile_kernel(module: Module, signature: Signature, settings: Settings) -> 
         return build_artifact(lowered.routine, settings.processor, settings.machine)
 
 
+def compile_for_cuda(module: Module, signature: Signature, exact: bool) -> Artifact:
+    from einc.compiler.cuda.kernel import build_artifact
+
+    with deep_stack(), _without_collections():
+        return build_artifact(plan_for_cuda(equations(module, signature), exact), exact)
+
+
 def equations(module: Module, signature: Signature) -> Program:
     return transformed(analyse(elaborate(module, signature)), signature)
 
@@ -71,28 +84,43 @@ def _without_collections() -> Iterator[None]:
 
 
 def plan(program: Program, settings: Settings) -> Lowered:
-    lowered = _plan(program, settings, kept_whole=())
+    return _plan(program, partial(optimise, exact=settings.exact), partial(_lowered, settings=settings))
+
+
+def plan_for_cuda(program: Program, exact: bool, choice: int | None = None) -> cuda.Routine:
+    def lowered(program: Program) -> cuda.Routine:
+        facts = Facts(program)
+        return cuda.lower(program, facts, schedule(program, facts, may_share_a_stage), exact, choice)
+
+    return _plan(program, partial(optimise, exact=exact, waits=waits_for_all_steps), lowered)
+
+
+def _plan(
+    program: Program, optimised: Callable[[Program, bool], Program], lowered: Callable[[Program], _Loops]
+) -> _Loops:
+    def attempt(kept_whole: Collection[str]) -> _Loops:
+        separated = separate_outputs(prune(program), kept_whole)
+        # Moving part of a step to another family can lose the axis, or the check, that proved its order.
+        for within_recurrences in (True, False):
+            with suppress(UnorderedError):
+                return lowered(optimised(separated, within_recurrences))
+        return lowered(separated)
+
+    first = attempt(kept_whole=())
     # An output that turns out to be kept whole needs no copy.
-    whole = [name for name in program.outputs if name in program.families and lowered.keeps_whole(name)]
-    return _plan(program, settings, whole) if whole else lowered
+    whole = [name for name in program.outputs if name in program.families and first.keeps_whole(name)]
+    return attempt(whole) if whole else first
 
 
-def _plan(program: Program, settings: Settings, kept_whole: Collection[str]) -> Lowered:
-    program = separate_outputs(prune(program), kept_whole)
-    # Moving part of a step to another family can lose the axis, or the check, that proved its order.
-    for within_recurrences in (True, False):
-        with suppress(UnorderedError):
-            return _lowered(optimise(program, within_recurrences, settings.exact), settings)
-    return _lowered(program, settings)
-
-
-def optimise(program: Program, within_recurrences: bool, exact: bool = False) -> Program:
+def optimise(
+    program: Program, within_recurrences: bool, exact: bool = False, waits: Waits | None = None
+) -> Program:
     program = inline(program)  # first, so that the others see through copies and views
     program = split_interiors(narrow_to_bands(filters_to_ranges(program)))
     program = hoist(program, within_recurrences)  # gives each reduction its own indices
     program = separate_scatters(program, within_recurrences)
     program = shift_producers(program)
-    program = running_reductions(program, exact)  # leaves reads of the last step
+    program = running_reductions(program, exact, waits)  # leaves reads of the last step
     program = snapshots(program)  # so it comes after
     return prune(program)
 

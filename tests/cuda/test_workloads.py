@@ -1,0 +1,84 @@
+"""The benchmark's programs and their gradients: right in each schedule, and fit for the GPU."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from benchmarks.workloads import WORKLOADS
+from einc.options import Options
+from einc.runtime.arrays import Place
+from einc.runtime.transforms import Pullback
+from tests.cuda.assembling import assembled
+from tests.cuda.machines import assert_runs, workload
+
+# Sizes, and the kernels that the stand-in's four multiprocessors then run.
+RUNS = [
+    ("linear_scan", (9, 19), "threads"),
+    ("linear_scan", (70, 1100), "threads"),
+    ("linear_scan", (700, 3), "scan"),
+    ("linear_scan", (300, 37), "scan"),
+    ("linear_scan", (5000, 1), "summary scan"),
+    ("linear_scan_rows", (3, 2500), "scan"),
+    ("linear_scan_rows", (1, 8192), "summary scan"),
+    ("long_filter", (20001,), "summary scan"),
+    ("biquads", (3, 5, 70), "teams"),
+    ("kalman", (9, 40), "threads"),
+    ("lstm", (4, 2, 3, 5), "product teams"),
+    ("lstm", (5, 3, 7, 19), "product pack0 block"),
+    ("lstm", (3, 2, 70, 128), "block"),
+    ("lstm", (3, 1, 3, 200), "block"),
+    ("lstm", (2, 1, 2, 600), "grid"),
+    ("gru", (4, 3, 9, 33), "block"),
+    ("norm_lstm", (4, 3, 9, 40), "block"),
+    ("norm_lstm", (4, 3, 2, 3), "teams"),
+    ("selective_scan", (2, 9, 7, 16), "teams"),
+    ("selective_scan", (1, 5, 3, 130), "teams"),
+    ("gated_delta", (2, 5, 64, 9), "teams"),
+    ("dtw", (37, 7, 9), "teams"),
+    ("dtw", (2, 150, 130), "teams"),
+    ("align", (70, 150), "teams"),
+    ("viterbi", (3, 11, 5), "teams"),
+    ("viterbi", (3, 9, 33), "block"),
+    ("heat", (19, 21, 4), "teams"),
+    ("heat", (200, 300, 3), "grid"),
+]
+DIFFERENTIABLE = [name for name in WORKLOADS if name not in ("align", "viterbi")]
+
+
+@pytest.mark.parametrize(("name", "sizes", "roles"), RUNS)
+def test_each_schedule_gives_the_answer(name, sizes, roles):
+    arguments = WORKLOADS[name].inputs(*sizes)
+    answer = WORKLOADS[name].answer(*arguments)
+    expected = np.asarray(answer, {"align": np.int32, "viterbi": np.int64}.get(name, np.float32))
+    assert_runs(workload(name), arguments, expected[()], roles.split())
+
+
+def test_a_state_too_large_for_shared_memory_goes_to_device_memory():
+    arguments = WORKLOADS["dtw"].inputs(3, 40, 90)
+    expected = WORKLOADS["dtw"].answer(*arguments).astype(np.float32)
+    assert_runs(workload("dtw"), arguments, expected, ["teams"], shared_bytes=1024)
+
+
+def assert_fit(code):
+    for kernel, report in assembled(code.artifact()):
+        assert ".f64" not in kernel.ptx, kernel.name
+        assert report.count(" 0 bytes spill stores") == report.count("spill stores") > 0, kernel.name
+
+
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_f32_code_has_no_f64_and_no_spills(name):
+    assert_fit(workload(name).bind(WORKLOADS[name].inputs(*WORKLOADS[name].small), {}).code)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", DIFFERENTIABLE)
+def test_gradients_are_fit_and_right(name):
+    arguments = WORKLOADS[name].inputs(*WORKLOADS[name].small)
+    call = workload(name).bind(arguments, {})
+    wrt = tuple(number for number, each in enumerate(call.inputs) if each.dtype == "f32")
+    seed = np.cos(WORKLOADS[name].answer(*arguments))
+    backward = call.then(Pullback(wrt, (0,)), (seed, "f32", Place("seed", None)))
+    assert_fit(backward.code)
+    on_the_cpu = replace(backward, code=replace(backward.code, options=Options()))
+    assert_runs(backward.run, (), on_the_cpu.run(), tolerance=1e-4)
