@@ -20,6 +20,7 @@ from einc.compiler.lower.routine import Lowered, Overrides, Scheduled, lower
 from einc.compiler.schedule.phases import phases
 from einc.compiler.schedule.stages import schedule
 from einc.compiler.transform.bands import narrow_to_bands
+from einc.compiler.transform.copies import absorb_copies
 from einc.compiler.transform.filters import filters_to_ranges
 from einc.compiler.transform.hoist import hoist
 from einc.compiler.transform.inline import inline
@@ -116,6 +117,7 @@ def optimise(
     program: Program, within_recurrences: bool, exact: bool = False, waits: Waits | None = None
 ) -> Program:
     program = inline(program)  # first, so that the others see through copies and views
+    program = absorb_copies(program) if within_recurrences else program
     program = split_interiors(narrow_to_bands(filters_to_ranges(program)))
     program = hoist(program, within_recurrences)  # gives each reduction its own indices
     program = separate_scatters(program, within_recurrences)

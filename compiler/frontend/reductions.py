@@ -28,6 +28,7 @@ from einc.compiler.frontend.values import (
 )
 from einc.compiler.ir import build
 from einc.compiler.ir.expressions import TRUE, Affine, Expr, Reduce, Reducer, Variable
+from einc.compiler.ir.operators import is_float
 from einc.compiler.ir.traversal import free_indices, substitute
 from einc.grammar import tree
 from einc.runtime.errors import Span
@@ -199,6 +200,8 @@ def _best(
     count: int,
 ) -> Value:
     """One index at a time: the first that reaches the best value, then the next one given that."""
+    if count == 2 and not shape and (cell := _best_cell(scope, node, terms(()))):
+        return cell
     found: list[Numeric] = []
 
     def next_index(position: tuple[Expr, ...]) -> Expr:
@@ -212,6 +215,40 @@ def _best(
         is_last = number_found == count - 1
         found.append(value if is_last or shape else store(scope, value, "", node.span))
     return found[0] if count == 1 else Tuple(tuple(found))
+
+
+def _best_cell(scope: Scope, node: tree.Reduction, terms: _Terms) -> Value | None:
+    """Of a rectangle, from the best of each column. No row is read again, so a table need not be kept."""
+    rows, columns = terms.levels
+    start, width = columns.start, build.op("sub", columns.stop, columns.start)
+    if terms.where != TRUE or not (isinstance(start, Affine) and isinstance(width, Affine)):
+        return None
+    if any(map(free_indices, (rows.start, rows.stop, start, width))) or not scope.sizes.never_negative(width):
+        return None
+    finder, extreme = cast(Reducer, node.operator), cast(Reducer, node.operator.removeprefix("arg"))
+
+    def of_columns(reducer: Reducer, type: Type) -> Expr:
+        def at(position: tuple[Expr, ...]) -> Expr:
+            column = {Variable(columns.name): build.op("add", start, position[0])}
+            return _renamed(scope, replace(terms, levels=(rows,))).substituted(column).reduced(reducer)
+
+        return _array(scope, (width,), type, at, node.span).at(
+            (scope.system.indices[columns.name].value - start,)
+        )
+
+    def across(reducer: Reducer, body: Expr, where: Expr = TRUE) -> Expr:
+        return _renamed(scope, _Terms((columns,), body, where)).reduced(reducer)
+
+    def kept(value: Expr) -> Expr:
+        return store(scope, Scalar(value, False), "", node.span).at(())
+
+    top, top_row = of_columns(extreme, Type(terms.body.dtype)), of_columns(finder, WEAK_INT)
+    ties = build.op("eq", top, kept(across(extreme, top)))
+    ties = build.any_of([ties, build.op("isnan", top)]) if is_float(top.dtype) else ties
+    any_term = build.all_of(build.op("lt", level.start, level.stop) for level in terms.levels)
+    fault = scope.diagnostic("invalid-argument", f"this `{node.operator}` has no terms", node.span)
+    row = kept(build.check(any_term, across("min", top_row, ties), fault))
+    return Tuple((Scalar(row, True), Scalar(across(finder, top, build.op("eq", top_row, row)), True)))
 
 
 def _first_best(scope: Scope, node: tree.Reduction, terms: _Terms, checked: bool) -> Expr:

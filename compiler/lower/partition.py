@@ -11,11 +11,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from einc.compiler.analysis.facts import Facts
+from einc.compiler.ir import build
 from einc.compiler.ir.expressions import Affine, Expr, index
-from einc.compiler.ir.intervals import ends, greatest, least
+from einc.compiler.ir.intervals import ends, greatest, least, upper_bounds
 from einc.compiler.ir.loops import Block, For, If, Statement, Store, statements
 from einc.compiler.ir.traversal import free_indices, walk
-from einc.compiler.lower.access import Access, accesses, literal_count
+from einc.compiler.lower.access import UNROLLED, Access, accesses, literal_count
 from einc.compiler.lower.bounds import Known, extreme
 from einc.compiler.transform.editing import arithmetic
 
@@ -45,10 +46,16 @@ def main_store(found: Iterable[Access]) -> Access:
     """The write that most of the time goes into."""
 
     def weight(access: Access) -> tuple[int, int]:
-        loops = [loop for loop in access.loops if loop.tile is None]
+        loops = [loop for loop in access.loops if loop.tile is None and not _is_border(loop)]
         return len(loops), arithmetic(access.store.value) + _size((access.store,))
 
     return max((access for access in found if access.read is None), key=weight)
+
+
+def _is_border(loop: For) -> bool:
+    """Whether a loop takes a few positions at most, as one at the clamped end of an axis does."""
+    counts = upper_bounds(build.op("sub", loop.stop, loop.start))
+    return len(counts) > 1 and any(not count.terms and count.constant <= UNROLLED for count in counts)
 
 
 def _unswitched(loop: For) -> Statement:

@@ -10,6 +10,8 @@ A band that is written as a condition, `if abs(i - j) <= w { ... } else { inf }`
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from einc.compiler.analysis.dependences import dependences
+from einc.compiler.analysis.facts import Facts
 from einc.compiler.ir import build
 from einc.compiler.ir.equations import Equation, Family, Program
 from einc.compiler.ir.expressions import Affine, Expr, Read, Select, Variable
@@ -27,7 +29,11 @@ def narrow_to_bands(program: Program) -> Program:
             e for e in equations if build.literal(e.body) is not None and any(map(_is_slanted, e.domain))
         ]
         inside = tuple(e for e in equations if e not in outside)
-        if outside and name not in program.outputs and any(_is_band(equation.domain) for equation in inside):
+        if not outside or name in program.outputs:
+            continue
+        if any(_is_band(equation.domain) for equation in inside) or (
+            inside and _are_unread(program, outside)
+        ):
             families[name], backgrounds[name] = replace(family, equations=inside, partial=True), outside
     if not backgrounds:
         return program
@@ -45,6 +51,12 @@ def narrow_to_bands(program: Program) -> Program:
         return value
 
     return extractor.rewritten(rule)
+
+
+def _are_unread(program: Program, equations: Sequence[Equation]) -> bool:
+    """As the half of a table beside a triangle often is."""
+    written = {edge.writer for edge in dependences(program, Facts(program))}
+    return all(equation in program.equations and equation not in written for equation in equations)
 
 
 def _hits(

@@ -5,6 +5,7 @@
 A family with one equation has that body at every cell that may be read, so the values are the same.
 """
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
@@ -16,6 +17,7 @@ from einc.compiler.ir.traversal import children, free_indices, reads, rewrite, s
 from einc.compiler.transform.editing import arithmetic, recurrences, uses, with_bodies
 
 _FREE_ARITHMETIC = 2
+_MOST_VISITS = 3
 _LARGEST_BODY = 200
 # Dearer work stays out of a recurrence, where it could not be done for many steps at once.
 _ARITHMETIC_IN_A_STEP = 8
@@ -31,8 +33,11 @@ def inline(program: Program) -> Program:
         readers = [families[reader] for reader in graph.successors(name)]
         body = family.equations[0].body
         enters_a_step = name not in circles and any(reader.name in circles for reader in readers)
-        if not _is_free(body) and not (
-            _is_read_once(name, readers)
+        is_rescaled_state = (
+            name in circles and _is_rescaled(family) and _visits(name, readers) <= _MOST_VISITS
+        )
+        if not (_is_free(body) or is_rescaled_state) and not (
+            _visits(name, readers) == 1
             and not any(isinstance(node, Reduce) for node in walk(body))
             and not (enters_a_step and arithmetic(body) > _ARITHMETIC_IN_A_STEP)
             and not _prolongs_history(family, readers[0], graph, circles)
@@ -73,8 +78,15 @@ def _is_free(body: Expr) -> bool:
     return arithmetic(body) <= _FREE_ARITHMETIC and len({r for r in reads(body) if r.subscripts}) <= 1
 
 
-def _is_read_once(name: str, readers: list[Family]) -> bool:
-    """One read, which reaches another cell at each point of the loops around it."""
+def _is_rescaled(family: Family) -> bool:
+    """Whether only one of its reads changes along its last axis, and it does little with that."""
+    body = family.equations[0].body
+    moving = {read for read in reads(body) if family.indices[-1] in free_indices(read)}
+    return arithmetic(body) <= _FREE_ARITHMETIC and len(moving) == 1
+
+
+def _visits(name: str, readers: list[Family]) -> float:
+    """How often a cell is read: once by each read that reaches another at each point of its loops."""
     found = {
         (equation, read): scope <= free_indices(read)
         for reader in readers
@@ -82,7 +94,7 @@ def _is_read_once(name: str, readers: list[Family]) -> bool:
         for read, scope in _reads_in_scope(equation.body, frozenset(reader.indices), set())
         if read.array == name
     }
-    return len(found) == 1 and all(found.values())
+    return len(found) if all(found.values()) else math.inf
 
 
 def _reads_in_scope(

@@ -34,6 +34,14 @@ def preferred_time_axis(
     inner = [edge for edge in edges if edge.writer in members and edge.reader in members]
     leaving = [edge for edge in edges if edge.writer in members and edge.reader not in members]
     first_result = [length for name in program.outputs[:1] for length in program.arrays[name].shape]
+    lagged = {
+        (edge.writer.family, axis)
+        for edge in inner
+        for axis, at in enumerate(edge.read.subscripts)
+        if isinstance(at, Affine) and at.constant and free_indices(at)
+    }
+    # A family of a table looks back along both axes, and is best taken in the order of its memory.
+    is_cascade = len(lagged) == len({family for family, _ in lagged})
 
     def merit(choice: TimeAxis) -> tuple[bool, bool, bool, bool]:
         family = program.families[component[0].family]
@@ -41,7 +49,7 @@ def preferred_time_axis(
         followed = any(free_indices(e.read.subscripts[choice.axes[e.writer.family]]) for e in leaving)
         is_enough = not circles(component, choice.same_step(inner))
         # A last state, returned after the steps, follows the other axis of a cascade.
-        is_returned = any(steps.terms == length.terms for length in first_result)
+        is_returned = is_cascade and any(steps.terms == length.terms for length in first_result)
         return bool(steps.terms) or steps.constant > _FEW_STEPS, is_enough, followed, is_returned
 
     best = max(time_axes(component, inner, free), key=merit, default=None)

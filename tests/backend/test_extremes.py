@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import einc
 from einc.compiler.cpu.kernel import llvm_modules
 from einc.compiler.cpu.processor import AVX512
 from einc.compiler.pipeline import Settings, plan
@@ -47,3 +48,25 @@ def test_the_first_of_the_best_terms_is_found_on_lanes(skipped):
         return kept[x[:, kept].argmax(1)]
 
     check(source, reference, [rows(count) for count in (3, 8, 17, 64, 150)])
+
+
+def test_the_best_cell_of_a_table_is_found_without_keeping_it():
+    source = """pub fn f(x: [float; N, M]) {
+        let H[-1, j in -1..M] = 0.0
+        let H[i in 0..N, -1] = 0.0
+        let H[i in 0..N, j in 0..M] = x[i, j] + min(H[i - 1, j], H[i, j - 1])
+        argmax[i, j](H[i, j])
+    }"""
+
+    def reference(x):
+        H = np.zeros(np.add(x.shape, 1))
+        for i, j in np.ndindex(x.shape):
+            H[i + 1, j + 1] = x[i, j] + np.minimum(H[i, j + 1], H[i + 1, j])
+        return np.unravel_index(H[1:, 1:].argmax(), x.shape)
+
+    tied, spoiled = np.zeros((70, 90), "f4"), noise(20, 30)
+    tied[(3, 3, 5), (80, 85, 2)], spoiled[(9, 7), (4, 22)] = 1, np.nan
+    check(
+        source, reference, [(tied,), (spoiled,), (noise(1, 1),), (np.round(noise(40, 9)),)], "anti-diagonals"
+    )
+    assert einc.compile(source).f.explain(tied).families["H"].window == 1
