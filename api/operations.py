@@ -50,6 +50,7 @@ class Operation:
         transforms = code.signature.transforms
         # Only batches follow a pass.
         self._pass = next((t for t in transforms if isinstance(t, Forward | Backward)), None)
+        self.is_forward_pass = isinstance(self._pass, Forward)
         self._forward = transforms[-1] if transforms and isinstance(transforms[-1], Forward) else None
 
     def __repr__(self) -> str:
@@ -100,7 +101,11 @@ class Operation:
         return [*inputs[: end - self._pass.kept], *inputs[end:]]
 
     def plain_result(self, result: Structure) -> Structure:
-        return _pair(result)[0] if isinstance(self._pass, Forward) else result
+        return _pair(result)[0] if self.is_forward_pass else result
+
+    def returned(self, result: Structure) -> list[int]:
+        """The outputs that the caller gets."""
+        return sorted(set(leaves(self.plain_result(result))))
 
     def kept(self, result: Structure) -> list[int]:
         """The outputs that `pullback` can use."""

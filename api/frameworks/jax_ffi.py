@@ -51,8 +51,22 @@ def through_xla(
         ]
         number = int(digest(operation.key)[:15], 16)
         enlist(_handler(), number, operation.code.executable(), operation.threads)
-        outputs = jax.ffi.ffi_call(_TARGET, made)(*operands, kernel=np.int64(number))
+        call = jax.ffi.ffi_call(_TARGET, [*made, _room_for_cotangents(operation, made)])
+        *outputs, _ = call(*operands, kernel=np.int64(number))
         return [_converted(output, result.dtype) for output, result in zip(outputs, results, strict=True)]
+
+
+def _room_for_cotangents(
+    operation: Operation, outputs: Sequence[jax.ShapeDtypeStruct]
+) -> jax.ShapeDtypeStruct:
+    """A buffer that nothing touches, so XLA gives its place, now on huge pages, to what it computes next.
+
+    Faults on the small pages of a cotangent can take longer than both passes. The one byte more keeps XLA
+    from putting this where a gradient will be.
+    """
+    numbers = operation.returned(operation.manifest.result) if operation.is_forward_pass else ()
+    length = sum(outputs[number].size * outputs[number].dtype.itemsize for number in numbers)
+    return jax.ShapeDtypeStruct((length and length + 1,), np.uint8)
 
 
 def _converted(array: jax.Array, dtype: np.dtype) -> jax.Array:

@@ -22,7 +22,6 @@ from einc.frameworks.jax_values import from_numpy, held_type
 from einc.operations import Operation, output_types, tangent_outputs
 from einc.runtime.arrays import Place, converted
 from einc.runtime.errors import Diagnostic, error
-from einc.runtime.structures import leaves
 from einc.runtime.transforms import Batched, Tangent
 
 Known: TypeAlias = tuple[int | float | None, ...]
@@ -93,7 +92,7 @@ def _differentiated(
     running = operation.keeping(tuple(given))
     outputs = applied(running, inputs, known)
     result = running.program.result
-    returned = sorted(set(leaves(running.plain_result(result))))
+    returned = running.returned(result)
     floats = tuple(n for n in returned if outputs[n].dtype.kind == "f") if given else ()
     found = []
     if floats:

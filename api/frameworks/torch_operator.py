@@ -20,7 +20,6 @@ from einc.runtime.cuda.calls import CudaExecutable
 from einc.runtime.dtypes import NUMPY_TYPES
 from einc.runtime.errors import Diagnostic, error
 from einc.runtime.signature import DType
-from einc.runtime.structures import leaves
 from einc.runtime.transforms import Batched, Tangent
 
 Operand: TypeAlias = torch.Tensor | int
@@ -116,7 +115,7 @@ def _remember(
     ctx: Any, operation: Operation, inputs: Sequence[Operand], outputs: Sequence[torch.Tensor]
 ) -> None:
     result = operation.manifest.result
-    returned = set(leaves(operation.plain_result(result)))
+    returned = operation.returned(result)
     ctx.operation = operation
     ctx.floats = [n for n, output in enumerate(outputs) if n in returned and output.is_floating_point()]
     ctx.mark_non_differentiable(*(output for n, output in enumerate(outputs) if n not in ctx.floats))

@@ -1,7 +1,7 @@
 """The native function through which XLA's FFI calls any kernel, by the tables of `runtime/xla.py`.
 
 The layouts are those of version 0.3 in jaxlib's `include/xla/ffi/api/c_api.h`, in words. A scalar input comes
-as one i64 or f64.
+as one i64 or f64. The last output is bytes that the kernel never sees, and that only get huge pages.
 """
 
 from enum import IntEnum
@@ -86,8 +86,12 @@ class _Handler(WordFunction):
         header = self.at(table, len(Field))
         self.copy(frame, header, WORD(int(Slot.FIRST_INPUT)))
         ports = self.at(header, Slot.FIRST_INPUT)
-        ports = self.pass_buffers(frame, ports, _CallFrame.INPUT_COUNT, _CallFrame.INPUTS)
-        messages = self.pass_buffers(frame, ports, _CallFrame.OUTPUT_COUNT, _CallFrame.OUTPUTS)
+        inputs = self.load(self.request, _CallFrame.INPUT_COUNT)
+        outputs = b.sub(self.load(self.request, _CallFrame.OUTPUT_COUNT), WORD(1))
+        ports = self.pass_buffers(frame, ports, inputs, _CallFrame.INPUTS)
+        messages = self.pass_buffers(frame, ports, outputs, _CallFrame.OUTPUTS)
+        if self.has_huge_pages:
+            self.ask_for_huge_pages(self.load(self.load(self.request, _CallFrame.OUTPUTS), outputs), WORD(1))
         status = self.call(self.load(table, Field.ENTRY), WORD, frame)
         with b.if_then(self.compare("==", status, 0)):
             b.ret(WORD(0))
@@ -127,11 +131,10 @@ class _Handler(WordFunction):
         return table
 
     def pass_buffers(
-        self, frame: ir.Value, ports: ir.Value, count: _CallFrame, buffers: _CallFrame
+        self, frame: ir.Value, ports: ir.Value, length: ir.Value, buffers: _CallFrame
     ) -> ir.Value:
         """Gives the address in the table after their rows."""
         b = self.builder
-        length = self.load(self.request, count)
         with self.loop(length) as number:
             buffer = self.load(self.load(self.request, buffers), number)
             port = self.row(ports, number, len(PortField))
@@ -158,7 +161,7 @@ class _Handler(WordFunction):
         start = b.and_(b.add(data, WORD(_HUGE_PAGE - 1)), WORD(-_HUGE_PAGE))
         end = b.and_(b.add(data, self.load(self.size, 0)), WORD(-_HUGE_PAGE))
         with b.if_then(self.compare("<", start, end)):
-            madvise = ir.Function(self.module, ir.FunctionType(_INT, [WORD, WORD, _INT]), "madvise")
+            madvise = self.module.declare_intrinsic("madvise", fnty=ir.FunctionType(_INT, [WORD, WORD, _INT]))
             b.call(madvise, [start, b.sub(end, start), _INT(_MADV_HUGEPAGE)])
 
     def written(self, table: ir.Value, pieces: ir.Value, frame: ir.Value) -> ir.Value:
