@@ -25,8 +25,8 @@ from einc.runtime.errors import EincError
 from einc.runtime.signature import Source
 from einc.support import support
 from tests.differential.case import Build
-from tests.differential.fences import Fenced
-from tests.differential.reach import schedules
+from tests.differential.fences import run_between_fences
+from tests.differential.reach import Reach
 from tests.differential.scratch import fenced_scratch, watching_scratch
 
 THREADS = (1, 2, 3)
@@ -136,42 +136,68 @@ def _elaborated(case, respelled):
 
 
 def check_compiled(case):
-    """The kinds of schedule that the case reached."""
-    references, tolerance = check_analysis(case)
-    runs = [run for run in case.runs if not run.large]
+    """The kinds of schedule that the case reached.
+
+    Compiled code is held to the equations as they were written, so the analysis is on trial too.
+    """
+    try:
+        return _check_builds(case)
+    except Disagreement:
+        check_analysis(case)
+        raise
+
+
+def _check_builds(case):
+    with _blaming("frontend", case):
+        program = _elaborated(case, respelled=False)
+        plain = _elaborated(case, respelled=True) if case.respelled else program
+        runs = [run for run in case.runs if not run.large]
+        references = [Reference(plain, case.arguments(run), analysed=False) for run in runs]
+    with _blaming("analysis", case):
+        analysed = pipeline.analyse(program)
     if large := [run for run in case.runs if run.large]:
         with _blaming("backend", case), mock.patch.object(variants, "_with_threads", return_value=None):
-            plain, _ = _compiled(case, Build(width=0, exact=True, choice=0))
-            references += [_PlainReference(plain, case.arguments(run)) for run in large]
-    reached = set()
+            scalar, _ = built(analysed, Build(width=0, exact=True, choice=0))
+            references += [_PlainReference(scalar, case.arguments(run)) for run in large]
+    reach, tolerance = Reach(), _tolerance(program)
     for build in case.builds:
-        with _blaming("backend", replace(case, builds=(build,))):
-            executable, lowered = _compiled(case, build)
-        reached.update(schedules(lowered))
+        with _blaming("backend", replace(case, builds=(build,))), reach.watching():
+            executable, lowered = built(analysed, build)
+        reach.note(lowered)
         for run, expected in zip(runs + large, references, strict=True):
             one = replace(case, runs=(run,), builds=(build,))
             with _blaming("backend", one):
                 _check_run(executable, expected, tolerance, one)
-    return reached
+    return reach.reached
 
 
-def _compiled(case, build):
+def built(program, build):
+    """The executable of an analysed program, and its plan."""
     processor = narrowed(host(), build.width)
     settings = Settings(exact=build.exact, processor=processor, eager_threads=True, choice=build.choice)
-    lowered = pipeline.plan(pipeline.analyse(_elaborated(case, respelled=False)), settings)
+    lowered = pipeline.plan(program, settings)
     with fenced_scratch():
         artifact = build_artifact(lowered.routine, processor, settings.machine)
     return Executable(artifact, support()), lowered
 
 
+def _compiled(case, build):
+    return built(pipeline.analyse(_elaborated(case, respelled=False)), build)
+
+
+def run_fenced(executable, inputs, threads):
+    """With fences round all that is not on the stack. Two threads meet the guard pages at the other end."""
+    with watching_scratch(at_end=threads != 2):
+        outcome = _attempt(run_between_fences, executable, inputs, threads, threads != 2)
+    if isinstance(outcome, EincError):
+        raise outcome
+    return outcome
+
+
 def _check_run(executable, expected, tolerance, case):
-    results = []
+    results, inputs = [], case.arguments(case.runs[0])
     for threads in THREADS:
-        inputs = [Fenced(values, at_end=threads != 2) for values in case.arguments(case.runs[0])]
-        with watching_scratch(at_end=threads != 2):
-            got = _attempt(executable.run, [each.array for each in inputs], threads)
-        if not all(each.is_untouched() for each in inputs):
-            raise Disagreement("backend", "wrote to an input", f"threads: {threads}", case)
+        got = _attempt(run_fenced, executable, inputs, threads)
         _hold_to(expected, got, tolerance, "backend", case, f"threads: {threads}\n")
         results += [] if isinstance(got, EincError) else [got]
     for other in results[1:] if case.builds[0].exact else ():

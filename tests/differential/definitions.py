@@ -67,8 +67,16 @@ class Definitions:
             self.recurrence: 12,
             self.elementwise: 4,
             self.table: 4,
-            self.linear: 4,
+            self.linear: 6,
             self.stencil: 4,
+            self.cascade: 2,
+            self.band: 2,
+            self.alignment: 3,
+            self.layer: 3,
+            self.knapsack: 2,
+            self.histogram: 2,
+            self.windowed: 1,
+            self.reading_ahead: 1,
             self.folded: 2,
             self.vector_cell: 2,
             self.stopping: 2,
@@ -247,6 +255,7 @@ class Definitions:
             self._clause(member.name, scope, body, {member.time: clock.steps(t)})
         for member in members:
             draft.define(member)
+        draft.scanned = None if batch else time
 
     def stencil(self):
         """Fields that read the rows beside them: at the last steps or, of an earlier field, at this one."""
@@ -340,6 +349,179 @@ class Definitions:
             span = draft.pick([f"max(0, {i} - 2)..min({n}, {i} + 3)", f"{i}..{n}", f"0..min({n}, {i} + 1)"])
             slots[first + 1] = f"{j} in rev({span})" if columns.backwards else f"{j} in {span}"
         self._clause(member.name, scope, body, slots)
+
+    def cascade(self):
+        """Sections in a row: each has a state, and is driven by the one before at the same step."""
+        draft, terms = self.draft, self.terms
+        time, sections, *batch = draft.some(draft.axes, draft.pick([2, 2, 3]))
+        sort, v, z = draft.pick([Sort.REAL, Sort.REAL, Sort.INTEGER]), draft.name("v"), draft.name("z")
+        scope = Scope(depth=0).over_new((*batch, sections, time))
+        *rest, s, t = scope.indices
+        here, ranges = [index.name for index in rest], [index.ranged() for index in rest]
+        clock = Clock(time, draft.chance(0.2), "1", "before")
+
+        def gain():
+            if sort == Sort.INTEGER:
+                return draft.pick(["3", "(-1)", terms.input_read(sort, Scope((s,)))])
+            return f"0.45 * {terms.factor(Scope((*rest, s), depth=0))}"
+
+        passed = subscripted(v, [*here, f"{s.name} - 1", t.name])
+        state = subscripted(z, [*here, s.name, clock.back(t.name, "1")[0]])
+        fed_back = draft.pick([state, subscripted(v, [*here, s.name, t.name])])
+        slots = [*ranges, s.ranged(), clock.steps(t.name)]
+        draft.lines += [
+            self._line(v, [*ranges, "-1", t.ranged()], self._drive(sort, scope.without(s))),
+            self._line(z, [*ranges, s.ranged(), clock.base(t.name)], terms.leaf(sort, scope.without(t))),
+            self._line(v, slots, f"{gain()} * {passed} + {state}"),
+            self._line(z, slots, f"{gain()} * {passed} - {gain()} * {fed_back}"),
+        ]
+        draft.work[*batch, sections, time] += 6
+        draft.define(Array(v, (*batch, sections, time), sort, time=len(batch)))
+
+    def band(self):
+        """A table that is constant away from its diagonal, by a range or by a condition."""
+        draft, terms = self.draft, self.terms
+        rows, columns, name = draft.pick(draft.axes), draft.pick(draft.axes), draft.name("d")
+        sort, width = draft.pick([Sort.GRID, Sort.INTEGER]), draft.pick(["1", "2", "9", LAG])
+        scope = Scope(depth=0).over_new((rows, columns))
+        i, j = (index.name for index in scope.indices)
+        far = "1000" if sort == Sort.INTEGER else draft.pick(["inf", "64.0"])
+        cells = [f"{name}[{i} - 1, {j}]", f"{name}[{i}, {j} - 1]", f"{name}[{i} - 1, {j} - 1]"]
+        body = f"min({', '.join(draft.some(cells, draft.pick([2, 3, 3])))}) + {terms.leaf(sort, scope)}"
+        span = f"max(0, {i} - {width})..min({columns}, {i} + {width} + 1)"
+        if draft.chance(0.5):
+            span, body = f"0..{columns}", f"if abs({i} - {j}) <= {width} {{ {body} }} else {{ {far} }}"
+        draft.lines += [
+            self._line(name, [f"{i} in -1..{rows}", f"{j} in -1..{columns}"], far),
+            self._line(name, ["-1", "-1"], terms.literal(sort)),
+            self._line(name, [f"{i} in 0..{rows}", f"{j} in {span}"], body),
+        ]
+        draft.work[rows, columns] += 4
+        draft.define(Array(name, (rows, columns), sort, time=0))
+
+    def alignment(self):
+        """A table with plain edges and a light cell, which is what anti-diagonals take."""
+        draft, terms = self.draft, self.terms
+        rows, columns = (draft.pick(draft.axes[:3]) for _ in range(2))
+        array = Array(draft.name("d"), (rows, columns), draft.pick([Sort.GRID, Sort.INTEGER]), time=0)
+        self._edge(array, {0: lambda _: "-1", 1: lambda j: f"{j} in -1..{columns}"}, 0)
+        self._edge(array, {1: lambda _: "-1"}, 0)
+        scope = Scope(depth=0).over_new(array.axes)
+        i, j = (index.name for index in scope.indices)
+        down, across = (terms.input_read(array.sort, Scope((index,))) for index in scope.indices)
+        cost = draft.pick(
+            [f"abs({down} - {across})", f"({down} != {across})", terms.input_read(array.sort, scope)]
+        )
+        above, left, corner = (
+            f"{array.name}[{at}]" for at in (f"{i} - 1, {j}", f"{i}, {j} - 1", f"{i} - 1, {j} - 1")
+        )
+        parts = [
+            f"{left} + {terms.literal(array.sort)}",
+            *draft.some([above, f"{corner} + {cost}"], draft.pick([1, 2, 2])),
+        ]
+        body = f"{draft.pick(['min', 'max'])}({', '.join(parts)}) - {cost}"
+        draft.lines.append(self._line(array.name, [index.ranged() for index in scope.indices], body))
+        draft.work[array.axes] += 4
+        draft.define(array)
+
+    def layer(self):
+        """A state that is multiplied by a matrix, and driven by another product."""
+        draft = self.draft
+        time, width, *batch = draft.some(draft.axes, draft.pick([2, 3]))
+        member = Array(draft.name("h"), (time, *batch, width), Sort.REAL, time=0)
+        self._edge(member, {0: lambda _: "-1"}, 0)
+        scope = Scope().over_new((*member.axes, draft.pick(draft.axes), width))
+        t, *rest, j, k, m = scope.indices
+
+        def matrix(*indices):
+            pair = draft.some(indices, 2)
+            return self.terms.read_at(draft.new_input(Sort.REAL, [each.axis for each in pair]), pair)
+
+        given = self.terms.read_at(draft.new_input(Sort.REAL, [i.axis for i in (t, *rest, k)]), (t, *rest, k))
+        last = subscripted(member.name, [f"{t.name} - 1", *(index.name for index in (*rest, m))])
+        mixed = f"sum[{m.ranged()}]({matrix(j, m)} * {last}) / ({width} + 1)"
+        body = f"tanh(0.125 * sum[{k.ranged()}]({matrix(j, k)} * {given}) + {mixed})"
+        draft.lines.append(self._line(member.name, [index.ranged() for index in (t, *rest, j)], body))
+        draft.work.update({(*member.axes, index.axis): 2 for index in (k, m)})
+        draft.define(member)
+
+    def knapsack(self):
+        """Each row reads the one before at a distance that comes from data."""
+        draft, terms = self.draft, self.terms
+        items, room = draft.some(draft.axes, 2)
+        member = Array(draft.name("h"), (items, room), draft.pick([Sort.GRID, Sort.INTEGER]), time=0)
+        self._edge(member, {0: lambda _: "-1"}, 0)
+        scope = Scope(depth=0).over_new(member.axes)
+        i, c = (index.name for index in scope.indices)
+        weight = f"{draft.new_key([items], room)}[{i}]"
+        sign, fits = draft.pick(
+            [("-", f"{weight} <= {c}"), ("-", f"{c} - {weight} >= 0"), ("+", f"{c} + {weight} < {room}")]
+        )
+        left = f"{member.name}[{i} - 1, {c}]"
+        taken = f"{member.name}[{i} - 1, {c} {sign} {weight}] + {terms.leaf(member.sort, scope)}"
+        slots = [index.ranged() for index in scope.indices]
+        body = f"if {fits} {{ max({left}, {taken}) }} else {{ {left} }}"
+        draft.lines.append(self._line(member.name, slots, body))
+        draft.work[member.axes] += 4
+        draft.define(member)
+
+    def histogram(self):
+        """A sum whose terms say which cell they belong to."""
+        draft = self.draft
+        bins, items, *batch = draft.some(draft.axes, draft.pick([2, 2, 3]))
+        array = Array(draft.name("y"), (*batch, bins), draft.pick([Sort.REAL, Sort.GRID, Sort.INTEGER]))
+        scope = Scope(depth=draft.pick([0, 1]), damped=True).over_new((*array.axes, items))
+        *rest, k, i = scope.indices
+        keyed = [*draft.some(rest, draft.pick([0, 1])), i]
+        key = subscripted(draft.new_key([each.axis for each in keyed], bins), [each.name for each in keyed])
+        term = self.terms.term(array.sort, scope.without(k))
+        body = f"sum[{i.ranged()}]({term}) where {key} == {k.name}"
+        if draft.chance(0.4):
+            body = f"sum[{i.ranged()}](if {k.name} == {key} {{ {term} }} else {{ 0 }})"
+        draft.lines.append(self._line(array.name, [index.ranged() for index in (*rest, k)], body))
+        draft.work[*array.axes, items] += 2
+        draft.define(array)
+
+    def windowed(self):
+        """A reduction over the positions near each, which a filter picks out."""
+        draft = self.draft
+        axis, *batch = draft.some(draft.axes, draft.pick([1, 2]))
+        array = Array(draft.name("y"), (*batch, axis), draft.pick([Sort.GRID, Sort.INTEGER]))
+        scope = Scope(depth=draft.pick([0, 1])).over_new((*array.axes, axis))
+        *outer, t, k = scope.indices
+        reach, term = draft.pick(["2", "8", LAG]), self.terms.term(array.sort, scope.without(t))
+        near = draft.pick([f"{k.name} >= {t.name} - {reach}", f"{t.name} - {k.name} < {reach}"])
+        body = f"{draft.pick(['sum', 'max', 'min'])}[{k.name} in 0..={t.name}]({term}) where {near}"
+        draft.lines.append(self._line(array.name, [index.ranged() for index in (*outer, t)], body))
+        draft.work[*array.axes, axis] += 1
+        draft.define(array)
+
+    def reading_ahead(self):
+        """A recurrence that reads the next steps of a family which is too costly to compute twice."""
+        draft = self.draft
+        time, *batch = draft.some(draft.axes, draft.pick([1, 2]))
+        source = Array(draft.name("y"), (time, *batch), Sort.REAL)
+        scope = self._scope(source.axes)
+        self._clause(
+            source.name,
+            scope,
+            f"tanh(sin({self.terms.input_read(Sort.REAL, scope)}) + {scope.indices[0].name})",
+        )
+        member = Array(draft.name("h"), source.axes, Sort.REAL, tight=False, time=0)
+        clock = Clock(time, draft.chance(0.3), "1", "before")
+        self._edge(member, {0: clock.base}, 0)
+        t, *rest = Scope().over_new(member.axes).indices
+        here, lead = [index.name for index in rest], draft.pick([1, 2])
+        ahead, is_there = (f"{t.name} + {lead}", f"{t.name} + {lead} < {time}")
+        if clock.backwards:
+            ahead, is_there = f"{t.name} - {lead}", f"{t.name} >= {lead}"
+        last, now, then = (
+            subscripted(array.name, [step, *here])
+            for array, step in ((member, clock.back(t.name, "1")[0]), (source, t.name), (source, ahead))
+        )
+        body = f"0.5 * {last} * {now} + (if {is_there} {{ {then} }} else {{ 0.0 }})"
+        draft.lines.append(self._line(member.name, [clock.steps(t.name), *(i.ranged() for i in rest)], body))
+        draft.define(member)
 
     def folded(self):
         """A state of two fields, stepped by a lambda that a general `scan` calls."""

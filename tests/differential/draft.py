@@ -121,6 +121,8 @@ class Draft:
         self.lines = []
         self.respelled = {}
         self.unread = []
+        # The time axis of a linear recurrence that has no other axis.
+        self.scanned = None
         # How many leaves stand in each nest of axes: the evaluator's time follows from this.
         self.work = Counter()
         self._named = Counter()

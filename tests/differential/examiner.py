@@ -1,6 +1,7 @@
 """Checks cases in another process, so that a crash or a hang is one more failure."""
 
 import faulthandler
+import gc
 import multiprocessing
 import os
 from collections import Counter
@@ -8,11 +9,12 @@ from collections import Counter
 from tests.differential.compare import Disagreement
 
 # Machine code is never unloaded, so a process serves only so many programs.
-_BATCH = 100
+_BATCH = 250
 
 
 def _serve(connection, check):
     faulthandler.enable()
+    gc.set_threshold(1_000_000)
     while True:
         try:
             found = check(connection.recv())

@@ -2,6 +2,7 @@
 
 import math
 import re
+from dataclasses import replace
 
 from hypothesis import strategies
 
@@ -15,6 +16,7 @@ _AROUND_VECTORS_AND_TILES = (7, 8, 9, 15, 16, 17, 17, 31, 32, 33, 33, 63, 64, 65
 # Leaves of expressions that one run may evaluate: a fraction of a second.
 _WORK_LIMIT = 4000
 _BEYOND_TILES = (35, 64, 67, 97, 129, 131, 200, 257, 1030)
+_PARTS_OF_A_SCAN = (2**16 + 1, 2**17 + 77, 3 * 2**16)
 _LARGE_WORK_LIMIT = 1_000_000
 
 
@@ -46,12 +48,20 @@ def generate(random):
         float_type="f32" if has_floats and draft.chance(0.6) else "f64",
         observed=tuple(observed),
         runs=tuple(_run(draft, names, long_axes) for long_axes in (0, 1, 1, 2))
-        + tuple(_large_run(draft, names, long_axes) for long_axes in (1, 2, 2, 3)),
+        + tuple(_large_run(draft, names, long_axes) for long_axes in (1, 2, 2, 3))
+        + tuple(_runs_of_shared_scans(draft, names)),
         builds=tuple(
             Build(draft.pick(WIDTHS[:3] * 2 + WIDTHS[3:]), draft.chance(0.25), draft.pick(choices))
-            for choices in ([None, 0], [1, 1, 2, 3])
+            for choices in ([None, 0, 0, 0], [1, 1, 1, 2, 2, 3])
         ),
     )
+
+
+def with_one_build(case, random):
+    """Large runs cost a second compilation, so half of the cases lose them too."""
+    has_large = random.random() < 0.5 or any(max(run.sizes.values(), default=0) > 2**16 for run in case.runs)
+    runs = tuple(run for run in case.runs if has_large or not run.large)
+    return replace(case, runs=runs, builds=(random.choice(case.builds),))
 
 
 def _run(draft, names, long_axes):
@@ -77,6 +87,15 @@ def _large_run(draft, names, long_axes):
         name = max(sizes, key=sizes.get)
         sizes[name] = sizes[name] // 2 + 1
     return Run(sizes, draft.random.randrange(1000), rough=draft.chance(0.1), large=True)
+
+
+def _runs_of_shared_scans(draft, names):
+    """Threads share only very long scans. Over so many terms, sums in f32 differ by their order alone."""
+    text = " ".join([*draft.functions, *draft.lines])
+    if draft.scanned in names and not re.search(r"sum\w*\[|prod\[", text):
+        sizes = dict.fromkeys(names, 2) | {draft.scanned: draft.pick(_PARTS_OF_A_SCAN)}
+        if _work(draft, sizes) + _cells(draft, sizes) <= 4 * _LARGE_WORK_LIMIT:
+            yield Run(sizes, draft.random.randrange(1000), large=True)
 
 
 def _cells(draft, sizes):
