@@ -111,7 +111,8 @@ def run(
     ] = None,
 ) -> None:
     """Run a kernel and print its results."""
-    from einc.values import named_values, save, shown
+    from einc.runtime.structures import named_values
+    from einc.values import save, shown
 
     _check_suffix(output, "-o", ".npz", *([".npy"] if stream else []))
     _check_suffix(picture, "--plot", ".png", ".svg", ".pdf")

@@ -2,13 +2,15 @@
 
 import re
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from importlib.util import find_spec
 
 import numpy as np
 
 from einc.calls import Call, Definition
 from einc.compiler.export import Format, export
+from einc.compiler.export.model import unsupported
+from einc.compiler.frontend import guess
 from einc.compiler.pipeline import equations
 from einc.runtime.binding import spellings
 from einc.runtime.dtypes import NUMPY_TYPES
@@ -36,8 +38,8 @@ def exported(
         raise error(Diagnostic("type-mismatch", f"`{name}` is given both as an argument and as a weight"))
     given |= stored
     if to == "keras":
-        wide = {each.name for each in declaration.parameters if each.dtype == "f64"}
-        given = {name: value if name in wide else _narrowed(value) for name, value in given.items()}
+        _refuse_f64(declaration.parameters)
+        given = {name: _narrowed(value) for name, value in given.items()}
     absent = _stand_ins(kernel, given)
     call = kernel.bind_named(given | absent)
     values = {label: array for label, array in _labelled(call) if label.partition(".")[0] not in absent}
@@ -57,6 +59,14 @@ def exported(
         for warning in program.warnings:
             warnings.warn(EincWarning(warning), stacklevel=2)
         return export(program, to, declaration.doc, parameters, defaults)
+
+
+def _refuse_f64(parameters: Iterable[Parameter]) -> None:
+    for parameter in parameters:
+        _refuse_f64(parameter.fields)
+        if parameter.dtype == "f64":
+            message = f"`{parameter.name}` is f64, and Keras computes in 32 bits"
+            raise unsupported(message, parameter.span, "declare it `float`, or export to `onnx` or `torch`")
 
 
 def _labelled(call: Call) -> Iterator[tuple[str, np.ndarray]]:
@@ -110,7 +120,15 @@ def _stand_ins(kernel: Definition, given: Mapping[str, object]) -> dict[str, obj
         array.dtype == np.float64 and array.ndim and p.dtype in ("float", None) for p, array in shown
     )
     groups = {group: array.ndim - p.rank for p, array in shown for group in _ANY_AXES.findall(p.type_text)}
-    guessed = kernel.unit.default_signature(kernel.declaration.name, "f64" if is_wide else "f32").arguments
+    with TOOLCHAIN:
+        guessed = guess(kernel.unit.module, kernel.declaration.name, "f64" if is_wide else "f32")
+    needed = (p for name, p in parameters.items() if name not in given and p.default is None)
+    may_be_given = any(parameters[name].dtype is None for name in given)
+    for each in needed:
+        if each.called or (guessed.needs_constant and each.dtype is None and not may_be_given):
+            message = f"`{kernel.declaration.name}` takes a function or a string, which a model cannot take"
+            hint = "give a string as `name=WORD`; for a function, export a `pub fn` that calls this with one"
+            raise unsupported(message, each.span if each.called else kernel.declaration.span, hint)
     # A guess has an optional argument only where the kernel needs one of several.
     has_option = any(parameters[name].default == "none" for name in given)
 
@@ -128,7 +146,7 @@ def _stand_ins(kernel: Definition, given: Mapping[str, object]) -> dict[str, obj
 
     return {
         name: stand_in(parameters[name], kind)
-        for name, kind in guessed
+        for name, kind in guessed.signature.arguments
         if name not in given and not (has_option and parameters[name].default)
     }
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from einc.drafts import replacing
 from einc.runtime.errors import Diagnostic, error, file_error
+from einc.runtime.structures import named_values
 
 _WORDS = {"true": True, "false": False, "none": None}
 _ARRAY_FILE = re.compile(r"(?P<path>.+?\.np[yz])(?::(?P<key>.*))?", re.IGNORECASE | re.DOTALL)
@@ -73,19 +74,6 @@ def _read_array(path: str, key: str | None, mapped: bool) -> np.ndarray:
     message = f"`{path}` needs the name of an array" if key is None else f"`{path}` has no array `{key}`"
     choices = ", ".join(f"`{path}:{name}`" for name in keys)
     raise error(Diagnostic("bad-file", message, help=f"write one of {choices}" if keys else ""))
-
-
-def named_values(result: object, name: str = "result") -> Iterator[tuple[str, object]]:
-    """Each value in a result, by its key or as `result`; the fields of a tuple are `name.0`, `name.1`."""
-    match result:
-        case dict():
-            for key, item in result.items():
-                yield from named_values(item, key)
-        case tuple():
-            for number, item in enumerate(result):
-                yield from named_values(item, f"{name}.{number}")
-        case _:
-            yield name, result
 
 
 def shown(name: str, value: object) -> str:

@@ -29,3 +29,21 @@ def paired(result: object, other: Any) -> Iterator[tuple[Any, Any]]:
             yield from paired(item, twin)
     elif leaves(result):
         yield result, other
+
+
+def named_values(result: object, name: str = "result") -> Iterator[tuple[str, object]]:
+    """Each value in a result, by its key or as `result`; the fields of a tuple are `name.0`, `name.1`."""
+    match result:
+        case dict():
+            for key, item in result.items():
+                yield from named_values(item, key)
+        case tuple():
+            for number, item in enumerate(result):
+                yield from named_values(item, f"{name}.{number}")
+        case _:
+            yield name, result
+
+
+def numbered_results(structure: object) -> Iterator[tuple[str, int]]:
+    """The name and the number of each output of a program."""
+    return ((name, leaf) for name, leaf in named_values(structure) if isinstance(leaf, int))

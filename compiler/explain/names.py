@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import chain
 from pathlib import PurePath
 
@@ -14,7 +14,7 @@ from einc.compiler.ir.expressions import Dim
 from einc.compiler.ir.traversal import sizes_in, walk
 from einc.compiler.transform.editing import box, uses
 from einc.runtime.errors import Span
-from einc.runtime.signature import Structure
+from einc.runtime.structures import numbered_results
 
 _LONGEST_QUOTE = 40
 _LAST_SUFFIX = re.compile(r"[.#][^.#]*$")
@@ -137,16 +137,3 @@ def printable(text: str) -> str:
 def shortened(text: str) -> str:
     text = printable(text)
     return text if len(text) <= _LONGEST_QUOTE else text[: _LONGEST_QUOTE - 1] + "…"
-
-
-def numbered_results(structure: Structure, name: str = "result") -> Iterator[tuple[str, int]]:
-    """The number of each output, under the name that `einc run` prints it by."""
-    match structure:
-        case int():
-            yield name, structure
-        case dict():
-            for key, item in structure.items():
-                yield from numbered_results(item, key)
-        case tuple():
-            for number, item in enumerate(structure):
-                yield from numbered_results(item, f"{name}.{number}")

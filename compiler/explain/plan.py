@@ -8,7 +8,7 @@ import numpy as np
 
 from einc.compiler.explain.axes import Axes, axes_as_written
 from einc.compiler.explain.execution import Execution, Holding, ScheduledStage, bytes_of, total_of
-from einc.compiler.explain.names import Names, function_of, numbered_results
+from einc.compiler.explain.names import Names, function_of
 from einc.compiler.explain.on_cpu import on_cpu
 from einc.compiler.explain.spelling import Quoter, in_sizes, is_shifted
 from einc.compiler.explain.windows import Windows
@@ -20,6 +20,7 @@ from einc.compiler.ir.plan import computes
 from einc.compiler.ir.traversal import reads
 from einc.compiler.lower.routine import Lowered
 from einc.compiler.schedule.report import FamilyReport, KeptReport, PlanReport, StageReport
+from einc.runtime.structures import numbered_results
 
 
 def explain(

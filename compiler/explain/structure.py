@@ -8,7 +8,7 @@ from einc.compiler.analysis.dependences import circles, dependences
 from einc.compiler.analysis.facts import Facts
 from einc.compiler.analysis.wording import source_text
 from einc.compiler.explain.axes import axes_as_written
-from einc.compiler.explain.names import Names, is_stop_flag, numbered_results, shortened
+from einc.compiler.explain.names import Names, is_stop_flag, shortened
 from einc.compiler.explain.spelling import in_sizes
 from einc.compiler.frontend.modules import in_library
 from einc.compiler.ir.equations import Equation, Family, Input, Program
@@ -16,6 +16,7 @@ from einc.compiler.ir.expressions import Affine, Expr, Read, Variable
 from einc.compiler.ir.traversal import reads, rewrite, sizes_in, substitute
 from einc.compiler.transform.editing import with_bodies
 from einc.runtime.errors import Span
+from einc.runtime.structures import numbered_results
 
 
 @dataclass(frozen=True)

@@ -5,19 +5,16 @@ from dataclasses import replace
 from importlib import import_module
 from typing import Any, Literal, TypeAlias
 
-import networkx as nx
-import numpy as np
 from numpy.typing import NDArray
 
+from einc.compiler.export.checks import check_growth, check_weights
 from einc.compiler.export.model import Argument, Model, Port, Target
 from einc.compiler.export.translation import translate
 from einc.compiler.frontend.limits import deep_stack
 from einc.compiler.ir.equations import Program
-from einc.compiler.ir.evaluator import Evaluator
 from einc.compiler.ir.expressions import Affine, Dim, size
 from einc.compiler.ir.printer import show
-from einc.compiler.ir.traversal import reads, sizes_in, walk
-from einc.compiler.transform.editing import uses
+from einc.compiler.ir.traversal import reads, sizes_in
 from einc.runtime.structures import leaves, mapped
 
 Format: TypeAlias = Literal["onnx", "torch", "keras"]
@@ -44,15 +41,17 @@ def export(
     result = mapped(numbers.index, program.result)
     program = replace(program, outputs=tuple(program.outputs[n] for n in numbers), result=result, prints=())
     with deep_stack():
-        _check_weights(program, stored)
-        graph, inputs, outputs = translate(program, target, stored)
+        check_weights(program, stored)
+        if target.narrow_integers:
+            check_growth(program)
+        graph, inputs, outputs = translate(program, target, {name: w.shape for name, w in stored.items()})
         arguments = (
             Argument(value, _shape(program, given.name), label, stored.get(given.name), defaults.get(label))
             for given, value in zip(program.inputs, inputs, strict=True)
             for label in [given.origin.name]
         )
         ports = (Port(v, _shape(program, name)) for name, v in zip(program.outputs, outputs, strict=True))
-        return write(Model(program.name, doc, graph, tuple(arguments), tuple(ports), result))
+        return write(Model(program.name, program.span, doc, graph, tuple(arguments), tuple(ports), result))
 
 
 def _shape(program: Program, name: str) -> tuple[int | str, ...]:
@@ -68,17 +67,3 @@ def _shape(program: Program, name: str) -> tuple[int | str, ...]:
         return show(length)
 
     return tuple(shown(length) if length.terms else length.constant for length in program.arrays[name].shape)
-
-
-def _check_weights(program: Program, weights: Mapping[str, NDArray[Any]]) -> None:
-    """The model makes no checks, so those that need only the weights are made now."""
-    graph = uses(program)
-    stand_ins = [weights.get(given.name, np.zeros((0,) * len(given.shape))) for given in program.inputs]
-    evaluator = Evaluator(program, stand_ins, analysed=True)
-    inputs = {given.name for given in program.inputs}
-    for check in program.checks:
-        sizes = set(sizes_in(check)).union(*(nx.ancestors(graph, size) for size in sizes_in(check)))
-        bodies = (e.body for size in sizes - inputs for e in program.families[size].equations)
-        measured = {node.input for node in walk(check, *bodies) if isinstance(node, Dim)}
-        if (measured | (sizes & inputs)) <= weights.keys():
-            evaluator.value(check)

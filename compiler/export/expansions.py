@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import reduce
+from typing import TypeAlias
 
 import numpy as np
 
@@ -18,10 +19,9 @@ _STIRLING_FROM = 8
 
 def apply(graph: Graph, lacks: frozenset[str], name: str, *operands: Value) -> Value:
     """An operator of `ir.operators`, with the meaning that it has there."""
-    table = _FLOATS if is_float(operands[0].dtype) else _INTEGERS
-    if name in table and (name in lacks or name == "mod" or table is _INTEGERS):
-        return table[name](graph, *operands)
-    return graph.elementwise(name, *operands)
+    always, where_lacked = _FLOATS if is_float(operands[0].dtype) else _INTEGERS
+    made = where_lacked.get(name, always.get(name)) if name in lacks else always.get(name)
+    return made(graph, *operands) if made else graph.elementwise(name, *operands)
 
 
 def converted(graph: Graph, value: Value, dtype: DType) -> Value:
@@ -59,6 +59,11 @@ def _quot(graph: Graph, a: Value, b: Value) -> Value:
 
 
 def _integer_pow(graph: Graph, base: Value, exponent: Value) -> Value:
+    is_natural = exponent.literal is not None and exponent.literal >= 0
+    return graph.elementwise("pow", base, exponent if is_natural else graph.elementwise("max", exponent, 0))
+
+
+def _pow_by_squaring(graph: Graph, base: Value, exponent: Value) -> Value:
     op, known = graph.elementwise, exponent.literal
     total = graph.constant(1, base.dtype)
     if known is None:
@@ -165,7 +170,9 @@ def _trunc(graph: Graph, x: Value) -> Value:
     return op("where", op("lt", x, 0), op("ceil", x), op("floor", x))
 
 
-_INTEGERS: dict[str, Callable[..., Value]] = {
+_Table: TypeAlias = dict[str, Callable[..., Value]]
+
+_SAFE_INTEGERS: _Table = {
     "mod": _integer_mod,
     "rem": _integer_rem,
     "quot": _quot,
@@ -173,8 +180,7 @@ _INTEGERS: dict[str, Callable[..., Value]] = {
     "shl": _shift("shl"),
     "shr": _shift("shr"),
 }
-_FLOATS: dict[str, Callable[..., Value]] = {
-    "mod": _float_mod,
+_LACKED_FLOATS: _Table = {
     "log1p": _log1p,
     "expm1": _expm1,
     "log2": lambda graph, x: graph.elementwise("div", graph.elementwise("log", x), math.log(2)),
@@ -189,3 +195,6 @@ _FLOATS: dict[str, Callable[..., Value]] = {
     # Its derivative is 0 at 0.
     "abs": lambda graph, x: graph.elementwise("mul", x, graph.elementwise("sign", x)),
 }
+# What is made on every target, and what is made where a target lacks it.
+_INTEGERS: tuple[_Table, _Table] = _SAFE_INTEGERS, {"pow": _pow_by_squaring}
+_FLOATS: tuple[_Table, _Table] = {"mod": _float_mod}, _LACKED_FLOATS

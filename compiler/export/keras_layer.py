@@ -15,21 +15,20 @@ from einc.compiler.export.keras_classes import (
 )
 from einc.compiler.export.keras_dialect import RESERVED, Keras
 from einc.compiler.export.keras_steps import CellClass, initial_state
-from einc.compiler.export.model import Model, Target, unsupported
+from einc.compiler.export.model import Model, Target
 from einc.compiler.export.python_functions import Function, described
 from einc.compiler.export.python_text import Code, Names, class_name, indented, listed, source_file, tupled
 from einc.compiler.export.tensors import Value
 
-TARGET = Target(lacks=frozenset({"lgamma", "rem", "sign", "abs"}), differentiable=True, whole_steps=True)
+TARGET = Target(
+    lacks=frozenset({"lgamma", "rem", "sign", "abs"}),
+    differentiable=True,
+    whole_steps=True,
+    narrow_integers=True,
+)
 
 
 def write(model: Model) -> bytes:
-    for argument in model.arguments:
-        if argument.value.dtype == "f64":
-            message = f"`{argument.label}` is f64, and Keras computes in 32 bits"
-            raise unsupported(
-                message, argument.value.span, "declare it `float`, or export to `onnx` or `torch`"
-            )
     name, dialect = class_name(model.name), Keras()
     free = [argument.value for argument in model.weights]
     names, cells = Names([name]), {}

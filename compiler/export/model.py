@@ -17,12 +17,14 @@ class Target:
     `lacks` names the operators that must be made of others. In a `differentiable` target a branch not taken
     needs safe operands. With `idle_step`, a loop of no steps takes one and discards it. With `whole_steps`,
     all the arithmetic of a step stays in it, so that the step is a cell that can be used by itself.
+    `narrow_integers` have 32 bits.
     """
 
     lacks: frozenset[str]
     differentiable: bool = False
     idle_step: bool = False
     whole_steps: bool = False
+    narrow_integers: bool = False
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,7 @@ class Model:
     """`result` refers to `outputs` by number."""
 
     name: str
+    span: Span
     doc: str
     graph: Graph
     arguments: tuple[Argument, ...]

@@ -1,21 +1,24 @@
 """The ONNX model: a `Scan` for each loop, or a `Loop` where it can stop early."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from onnx import GraphProto, ValueInfoProto, helper
 
 from einc.compiler.export.blocks import Block, Scan, ordered
-from einc.compiler.export.model import Model, Port, Target
+from einc.compiler.export.model import Model, Port, Target, unsupported
 from einc.compiler.export.onnx_nodes import Nodes, element_type, held_as
 from einc.compiler.export.onnx_operators import operator
 from einc.compiler.export.tensors import Loop, Value
 from einc.runtime.dtypes import NUMPY_TYPES
 from einc.runtime.errors import Diagnostic, error
-from einc.runtime.signature import DType, Structure
+from einc.runtime.signature import DType
+from einc.runtime.structures import numbered_results
 
 TARGET = Target(
-    lacks=frozenset({"expm1", "log1p", "log2", "softplus", "logaddexp", "tan", "atan2", "lgamma", "trunc"}),
+    lacks=frozenset(
+        {"expm1", "log1p", "log2", "softplus", "logaddexp", "tan", "atan2", "lgamma", "trunc", "pow"}
+    ),
     idle_step=True,
 )
 
@@ -29,6 +32,8 @@ def write(model: Model) -> bytes:
     if sum(np.asarray(each.weight).nbytes for each in model.weights) > _MOST_WEIGHT_BYTES:
         hint = "leave the largest out of `--weights`, and give them as inputs"
         raise error(Diagnostic("limit", "an ONNX file holds at most 2 GiB of weights", help=hint))
+    if not model.outputs:
+        raise unsupported("an ONNX model must give a number or an array", model.span)
     nodes = Nodes(model.graph.names)
     inputs = []
     for argument in model.arguments:
@@ -38,7 +43,7 @@ def write(model: Model) -> bytes:
             nodes.initialise(name, np.asarray(stored, NUMPY_TYPES[argument.value.dtype]))
         if argument.weight is None:
             inputs.append(_interface(name, argument))
-    outputs = [(nodes.fresh(name), model.outputs[number]) for name, number in _named(model.result, "result")]
+    outputs = [(nodes.fresh(name), model.outputs[number]) for name, number in numbered_results(model.result)]
     for argument in model.arguments:
         nodes.of[argument.value] = nodes.recast(
             argument.label, argument.value.dtype, held_as(argument.value.dtype)
@@ -61,18 +66,6 @@ def write(model: Model) -> bytes:
     )
     content: bytes = proto.SerializeToString()
     return content
-
-
-def _named(structure: Structure, name: str) -> Iterator[tuple[str, int]]:
-    match structure:
-        case int():
-            yield name, structure
-        case tuple():
-            for number, item in enumerate(structure):
-                yield from _named(item, f"{name}.{number}")
-        case dict():
-            for key, item in structure.items():
-                yield from _named(item, key)
 
 
 def _interface(name: str, port: Port) -> ValueInfoProto:

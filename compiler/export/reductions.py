@@ -1,6 +1,7 @@
 """Reductions over a grid. A sum of products is a matrix product or an einsum, which holds no terms."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import combinations
 from string import ascii_lowercase
 from typing import TYPE_CHECKING
@@ -17,10 +18,14 @@ if TYPE_CHECKING:
     from einc.compiler.export.vectors import Vectoriser
 
 _MOST_FACTORS = 8
+_SUMS = ("add", "sub", "neg")
 
 
 def reduced(vectors: "Vectoriser", node: Reduce, grid: Grid) -> Field:
-    graph = vectors.graph
+    graph, term = vectors.graph, node.body
+    if node.reducer == "sum" and isinstance(term, Op) and term.name in _SUMS and _has_an_outer_product(term):
+        sums = tuple(replace(node, body=operand) for operand in term.operands)
+        return vectors.field(replace(term, operands=sums), grid)
     node, axis = _opened(vectors, node, grid)
     grid = {**grid, axis.name: axis}
     if node.reducer == "sum" and is_float(node.dtype):
@@ -42,6 +47,20 @@ def reduced(vectors: "Vectoriser", node: Reduce, grid: Grid) -> Field:
         if axis.start != integer(0):
             result = graph.elementwise("add", result, vectors.scalar(axis.start))
     return Field(result, tuple(name for name in field.axes if name != axis.name))
+
+
+def _has_an_outer_product(term: Expr) -> bool:
+    """Whether, among what is added, a product has more axes than each of its factors."""
+    pending, seen = [term], set[Expr]()
+    while pending:
+        part = pending.pop()
+        if isinstance(part, Op) and part not in seen and is_float(part.dtype):
+            seen.add(part)
+            if part.name in _SUMS:
+                pending += part.operands
+            elif all(free_indices(factor) < free_indices(part) for factor in _factors(part)):
+                return True
+    return False
 
 
 def _opened(vectors: "Vectoriser", node: Reduce, grid: Grid) -> tuple[Reduce, Axis]:

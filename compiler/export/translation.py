@@ -1,6 +1,6 @@
 """From analysed equations to the tensor program. It has no run-time checks, and prints nothing."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
 
@@ -24,27 +24,28 @@ from einc.compiler.transform.prune import prune
 
 
 def translate(
-    program: Program, target: Target, weights: Collection[str]
+    program: Program, target: Target, weights: Mapping[str, tuple[int, ...]]
 ) -> tuple[Graph, list[Value], list[Value]]:
-    """The graph, and the values of the inputs and of the outputs. `weights` names some of the inputs."""
+    """The graph, and the values of the inputs and of the outputs. `weights` has the shapes of some inputs."""
     families = {name: replace(family, required=False) for name, family in program.families.items()}
     program = filters_to_ranges(prune(replace(program, families=families)))
     facts, graph = Facts(program), Graph(program.span)
     vectors = Vectoriser(graph, facts, target)
-    inputs = [_input(vectors, given, given.name in weights) for given in program.inputs]
+    inputs = [_input(vectors, given, weights.get(given.name)) for given in program.inputs]
     scope = Scope(program, vectors, dict.fromkeys(program.families, ()), None, (), {})
     scope = _run(scope, loop_tree(program, facts, target.whole_steps))
     return graph, inputs, [_output(scope, name) for name in program.outputs]
 
 
-def _input(vectors: Vectoriser, given: Input, is_weight: bool) -> Value:
+def _input(vectors: Vectoriser, given: Input, weight: tuple[int, ...] | None) -> Value:
     vectors.graph.span = given.origin.span
     value = vectors.graph.make("input", (), given.dtype, len(given.shape), given.name)
     vectors.arrays[given.name] = Array(vectors.graph.named(value, given.origin.name), given.shape)
     if given.dtype == "i64" and not given.shape:
         vectors.scalars[Variable(given.name, is_size=True)] = value
     # A size that a weight has is taken from there: it is then known before any input is.
-    for axis, length in enumerate(given.shape if is_weight else ()):
+    for axis, (length, actual) in enumerate(zip(given.shape, weight or (), strict=False)):
+        vectors.proofs.facts.assume(not_negative(length - actual))
         for variable in (variable for variable in variables(length) if length == size(variable.name)):
             vectors.scalars.setdefault(variable, vectors.scalar(Dim(given.name, axis)))
     return value

@@ -73,9 +73,15 @@ class Vectoriser:
 
     def whole(self, field: Field, axes: Sequence[Axis]) -> Value:
         """A tensor with exactly these axes."""
-        value = self.aligned(field, [axis.name for axis in axes])
+        names = [axis.name for axis in axes]
+        value = self.aligned(field, names)
         if len(field.axes) == len(axes):
             return value
+        if value.rank and all(axis.count == integer(1) for axis in axes if axis.name not in field.axes):
+            ordered = self.aligned(field, [name for name in names if name in field.axes])
+            return self.graph.unsqueeze(
+                ordered, [k for k, name in enumerate(names) if name not in field.axes]
+            )
         return self.graph.make("expand", (value, *self.shape(axes)), value.dtype, len(axes))
 
     def shape(self, axes: Iterable[Axis]) -> list[Value]:
@@ -209,7 +215,7 @@ class Vectoriser:
         ends = [end for name in free & grid.keys() for end in (grid[name].start, grid[name].stop)]
         if loop.done or any(depth(self._home(part)) >= depth(loop) for part in (expr, *ends)):
             return None
-        if self.target.whole_steps and not loop.outer and is_float(expr.dtype) and not isinstance(expr, Read):
+        if self.target.whole_steps and not loop.outer and _is_arithmetic_on_floats(expr):
             return None
         if any(test(expr, time, frozenset([time, *grid])) for test in (grows, slides)):
             return None
@@ -233,3 +239,8 @@ class Vectoriser:
                 homes += (self.scalars[variable].loop for variable in numbers)
             self._homes[expr] = innermost(homes)
         return self._homes[expr]
+
+
+def _is_arithmetic_on_floats(expr: Expr) -> bool:
+    converts = isinstance(expr, Op) and expr.name == "cast" and not is_float(expr.operands[0].dtype)
+    return is_float(expr.dtype) and not isinstance(expr, Read) and not converts

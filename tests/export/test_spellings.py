@@ -53,6 +53,11 @@ pub fn integers(x: [float; T, B], P: int) {
     let picked[t, b] = x[mod(n[t, b], T), b]
     (n, picked)
 }
+pub fn clockwork(x: [float; T, B], P: int) {
+    let h[-1, b in 0..B] = 0.0
+    let h[t in 0..T, b] = if t % 2 ** b == 0 { h[t - 1, b] + x[t, b] * (t - 2) ** P } else { h[t - 1, b] }
+    h
+}
 pub fn functions(x: [float; T, B]) {
     let y[t, b] = {
         let v = 3 * x[t, b]
@@ -131,3 +136,17 @@ def test_a_derivative_through_a_recurrence():
             for T in (3, 1)
         ],
     )
+
+
+def test_a_sum_of_two_products_is_two_matrix_products():
+    kernel = einc.compile("""
+        pub fn f(x: [float; T, B, H], W: [float; H, H], R: [float; H, H], reset: [bool; T, B]) {
+            let h[-1, b in 0..B, j in 0..H] = 0.0
+            let h[t in 0..T, b, j] =
+                tanh(sum[k](W[j, k] * x[t, b, k] - R[j, k] * h[t - 1, b, k])) * (1 - reset[t, b])
+            h
+        }""").f
+    x = np.random.default_rng(2).uniform(-1, 1, (3, 2, 2)).astype(np.float32)
+    files = check(kernel, [{"x": x, "W": x[0], "R": x[1], "reset": x[..., 0] > 0}])
+    assert files["torch"].count(b" @ ") == 2 and b".sum(" not in files["torch"]
+    assert b"keras.layers.RNN(" in files["keras"]
