@@ -134,7 +134,7 @@ class Kernel(Definition):
         return self.inspect(args, kwargs)[0].artifact().source
 
     def _subject(self, code: Code, call: Call | None) -> Subject:
-        return Subject(self.unit, code.signature, self.settings, call.arrays() if call else None)
+        return Subject(self.unit, code.signature, code.options, call.arrays() if call else None)
 
     def _convert_and_call(self, args: tuple[object, ...], kwargs: dict[str, object]) -> Any:
         given, keywords = bind(self.declaration, args, kwargs), tuple(kwargs)

@@ -5,8 +5,9 @@ from dataclasses import asdict, dataclass
 
 from einc.compiler.explain.names import place
 from einc.compiler.explain.on_cpu import on_cpu
+from einc.compiler.explain.on_cuda import on_cuda
 from einc.compiler.explain.plan import report
-from einc.compiler.pipeline import plan
+from einc.compiler.pipeline import plan, plan_for_cuda
 from einc.compiler.schedule.report import FamilyReport, PlanReport
 from einc.formats.tables import Note, Page
 from einc.subjects import Subject
@@ -70,7 +71,11 @@ class Plan(PlanReport):
 def plan_of(subject: Subject) -> Plan:
     options, inputs = subject.options, subject.inputs
     with subject.compiling() as (program, settings):
-        execution = on_cpu(program, plan(program, settings), inputs, options.thread_count(), options.exact)
+        if options.target == "cuda":
+            execution = on_cuda(program, plan_for_cuda(program, options.exact), inputs)
+        else:
+            lowered = plan(program, settings)
+            execution = on_cpu(program, lowered, inputs, options.thread_count(), options.exact)
         return Plan(**vars(report(program, execution)))
 
 

@@ -106,10 +106,10 @@ class Barrier:
 
 @dataclass(frozen=True, eq=False)
 class Prefetch:
-    """Starts to fetch a cell, which need not exist unless it says so."""
+    """Starts to fetch a cell, which need not exist. One that is `far_ahead` does, and stops in L2."""
 
     cell: Read
-    exists: bool = False
+    far_ahead: bool = False
 
 
 Statement: TypeAlias = Store | Advance | Let | When | Loop | Spread | Jointly | Shuffle | Barrier | Prefetch

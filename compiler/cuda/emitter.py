@@ -119,8 +119,8 @@ class _Emitter:
                 )
             case Barrier():
                 self.team.barrier()
-            case Prefetch(cell, exists):
-                self.memories.prefetch(cell, exists, self.value)
+            case Prefetch(cell, far_ahead):
+                self.memories.prefetch(cell, far_ahead, self.value)
 
     def _loop(self, loop: Loop, unrolling: Unrolling) -> None:
         builder, outer = self.code.builder, self.values.indices

@@ -132,7 +132,7 @@ class Maps:
     """Maps of the state, each as a flat list: the terms, and then the gains by rows.
 
     A gain that never changes is kept as its distance from the identity. Its rounding would otherwise add up
-    over the many steps that a slow decay remembers.
+    over the many steps that a slow decay remembers. A single one is also kept as it is, for when it is small.
     """
 
     def __init__(self, recurrence: Recurrence) -> None:
@@ -144,23 +144,23 @@ class Maps:
         self.has_gains = step.operator == "add" and self.gains != self.unit
         varies = any(recurrence.loop.index in free_indices(gain) for gain in self.gains)
         self.is_steady = is_float(self.dtype) and not varies
-        self.length = self.order * (1 + self.order * self.has_gains)
+        self.length = len(self.step)
 
     @property
     def identity(self) -> list[Expr]:
         nothing = build.identity("max" if self.linear.operator == "max" else "min", self.dtype)
-        terms = [self.zero if self.linear.operator == "add" else nothing] * self.order
-        return terms + (
-            ([self.zero] * len(self.unit) if self.is_steady else self.unit) if self.has_gains else []
-        )
+        return [self.zero if self.linear.operator == "add" else nothing] * self.order + self._kept(self.unit)
 
     @property
     def step(self) -> list[Expr]:
-        terms = [term or self.zero for term in self.linear.terms]
-        return terms + (self._flipped(self.gains) if self.has_gains else [])
+        return [term or self.zero for term in self.linear.terms] + self._kept(self.gains)
+
+    def gains_of(self, function: Sequence[Expr]) -> list[Expr]:
+        kept = list(function[self.order :])
+        return kept if not self.is_steady else kept[1:] if self.order == 1 else self._distances(kept)
 
     def applied(self, function: Sequence[Expr], state: Sequence[Expr]) -> list[Expr]:
-        moved = self.product(self._flipped(function[self.order :]), state) if self.has_gains else state
+        moved = self.product(self.gains_of(function), state) if self.has_gains else state
         return [
             build.op(self.linear.operator, a, b) for a, b in zip(moved, function[: self.order], strict=True)
         ]
@@ -169,8 +169,16 @@ class Maps:
         terms = self.applied(second, first[: self.order])
         if not self.has_gains:
             return terms
-        gains = self.product(second[self.order :], self._flipped(first[self.order :]))
-        return terms + (list(map(plus, gains, first[self.order :])) if self.is_steady else gains)
+        matrix = slice(self.order, self.order + len(self.unit))
+        gains = self.product(second[matrix], self.gains_of(first))
+        if not self.is_steady:
+            return terms + gains
+        distances = list(map(plus, gains, first[matrix]))
+        if self.order > 1:
+            return terms + distances
+        is_near = build.op("lt", build.op("abs", *distances), build.const(0.5, self.dtype))
+        gain = build.select(is_near, *self._distances(distances), build.op("mul", first[-1], second[-1]))
+        return [*terms, *distances, gain]
 
     def product(self, matrix: Sequence[Expr], other: Sequence[Expr]) -> list[Expr]:
         """`other` is a matrix or a vector."""
@@ -181,10 +189,11 @@ class Maps:
             for c in range(width)
         ]
 
-    def _flipped(self, gains: Sequence[Expr]) -> list[Expr]:
-        """From gains to the form in which they are kept, and back."""
-        return (
-            [build.op("sub", a, b) for a, b in zip(self.unit, gains, strict=True)]
-            if self.is_steady
-            else [*gains]
-        )
+    def _kept(self, gains: list[Expr]) -> list[Expr]:
+        if not self.has_gains:
+            return []
+        return self._distances(gains) + gains * (self.order == 1) if self.is_steady else gains
+
+    def _distances(self, gains: Sequence[Expr]) -> list[Expr]:
+        """From gains to their distances from the identity, and back."""
+        return [build.op("sub", a, b) for a, b in zip(self.unit, gains, strict=True)]

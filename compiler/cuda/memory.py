@@ -57,12 +57,13 @@ class Memories:
         new = self.builder.zext(new, _cell_type(self.memories[cell.array])) if cell.dtype == "bool" else new
         self.builder.store(new, self._address(cell.array, self._offset(cell), value), ITEM_BYTES[cell.dtype])
 
-    def prefetch(self, cell: Read, exists: bool, value: Evaluator) -> None:
+    def prefetch(self, cell: Read, far_ahead: bool, value: Evaluator) -> None:
         builder, offset = self.builder, value(self._offset(cell))
         count = value(cells(self.memories[cell.array].buffer))
-        with self.code.when(BIT(1) if exists else builder.icmp_unsigned("<", offset, count)):
+        with self.code.when(BIT(1) if far_ahead else builder.icmp_unsigned("<", offset, count)):
             address = builder.ptrtoint(builder.gep(self.pointers[cell.array], [offset]), I64)
-            builder.asm(ir.FunctionType(ir.VoidType(), [I64]), "prefetch.L1 [$0];", "l", [address], True)
+            text = f"prefetch.{'L2' if far_ahead else 'L1'} [$0];"
+            builder.asm(ir.FunctionType(ir.VoidType(), [I64]), text, "l", [address], True)
 
     def advance(self, array: str, value: Evaluator) -> None:
         count = self._count(array)

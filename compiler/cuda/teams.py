@@ -129,7 +129,8 @@ def by_teams(work: Work, what: str) -> Schedule:
     )
     useful = choose(at_most(width, _WARP_CELLS), smallest(width, WARP), width)
     draft.define(team.size, power_of_two(draft.size("wanted", smallest(wanted, useful)), LARGEST_BLOCK))
-    threads = draft.small("threads", largest(team.size, _SMALL_BLOCK))
+    # Warps can meet only as a whole block.
+    threads = draft.small("threads", choose(at_most(team.size, WARP), _SMALL_BLOCK, team.size))
     teams = draft.small("teams", quotient(threads, team.size))
     housing.share(team, teams)
     blocks = block_count(draft, housing, count, teams, threads)

@@ -23,7 +23,7 @@ FLAGS = re.findall(
 )
 PROBLEMS = ["fine", "bad_address", "bad_mask", "deadlock", "too_long"]
 # Those that change nothing here. Any other is refused.
-IGNORED = re.findall(r"\w+", "rn lo uni sync idx nc approx full ftz gl gpu L1 wrap r add volatile")
+IGNORED = re.findall(r"\w+", "rn lo uni sync idx nc approx full ftz gl gpu L1 L2 wrap r add volatile")
 
 _ORDERED = {
     "lt": "less",

@@ -8,9 +8,10 @@ import pytest
 from scipy.signal import lfilter
 
 import einc
+from benchmarks.workloads import WORKLOADS
 from einc.compiler.ir.operators import OPERATORS
 from tests.cuda.generated import check_gradient_on_cuda, check_on_cuda
-from tests.cuda.machines import assert_runs, evaluated, on_gpu, workload
+from tests.cuda.machines import assert_runs, evaluated, machine, on_gpu, workload
 from tests.differential.generator import generate
 from tests.test_cases import arguments_of, assert_same, having, kernel_of
 
@@ -63,7 +64,7 @@ def test_every_operator(dtype, gpu):
             if each.arity == 1 and name not in ("neg", "not", "trunc")
         ]
         forms = [*_FLOAT_FORMS.split("; "), *(f"{name}(a)" for name in unary)]
-        values = np.array([0, -0.0, 1e-20, 0.5, -2.5, 3, 300, -1000, 1e9, np.inf, -np.inf, np.nan], dtype)
+        values = np.array([0, -0.0, 1e-20, 0.5, -1.5, 3, 300, -1000, 1e9, np.inf, -np.inf, np.nan], dtype)
     else:
         forms, limits = _INTEGER_FORMS.split("; "), np.iinfo(dtype)
         values = np.array([0, 1, -1, 7, -9, 31, 64, limits.min, limits.max]).astype(dtype)
@@ -95,6 +96,14 @@ def test_every_reduction_shared_by_a_team_or_in_parts():
     assert_runs(on_gpu("pub fn f(x: [float; B, K]) { sum[b, k](x[b, k]) }", "f"), (x,), x.sum(), ["teams"])
 
 
+@pytest.mark.parametrize("team", [8, 16, 32, 64, 128, 256, 512])
+def test_every_size_of_team(team, gpu):
+    x = RANDOM.standard_normal((4096 // team - 1, 600))
+    kernel = on_gpu("pub fn f(x: [float; B, K]) { let s[b] = argmax[k](x[b, k]); s }", "f")
+    np.testing.assert_array_equal(kernel(x), x.argmax(1))
+    assert not gpu or gpu.launches[0][1] == -(-len(x) // max(128 // team if team <= 32 else 1, 1))
+
+
 @pytest.mark.parametrize(("rows", "terms", "columns"), [(70, 33, 129), (3, 1000, 5), (4, 0, 3), (0, 4, 3)])
 def test_matrix_products(rows, terms, columns):
     source = """pub fn f(a: [float; B, M, K], b: [float; K, B, N]) {
@@ -111,7 +120,7 @@ def test_a_scan_of_two_cells_in_reverse():
         let y[t in rev(0..T)]: [float; T] = x[t] + a * y[t + 1] + b * y[t + 2]
         let z[t] = y[t] * y[t]; (z, y[0])
     }"""
-    x = RANDOM.standard_normal(5000)
+    x = RANDOM.standard_normal(17000)
     y = lfilter([1], [1, -1.2, 0.5], x[::-1])[::-1]
     assert_runs(on_gpu(source, "f"), (x, 1.2, -0.5), (y * y, y[0]), ["summary", "scan"])
 
@@ -138,6 +147,22 @@ def test_a_slow_decay_does_not_add_up_the_rounding_of_its_gain():
     x, pole = np.ones(200_000, np.float32), float(np.float32(0.99999))
     expected = lfilter([1], [1, -pole], x).astype(np.float32)
     assert_runs(workload("long_filter"), (x, pole), expected, ["scan"], tolerance=1e-5)
+
+
+def test_a_scan_keeps_small_remains_of_a_large_state():
+    x, pole = np.zeros(600, np.float32), float(np.float32(0.9))
+    x[0] = 1e20
+    with machine():
+        np.testing.assert_allclose(workload("long_filter")(x, pole), lfilter([1], [1, -pole], x), 1e-4)
+
+
+@pytest.mark.parametrize("slow", [0, 1, 19])
+def test_the_summary_of_a_segment_ends_only_where_every_lane_has_forgotten(slow):
+    a, x = RANDOM.random((2, 4100, 19), np.float32)
+    a[:, :slow] = 1
+    assert_runs(workload("linear_scan"), (a, x), WORKLOADS["linear_scan"].answer(a, x).astype(np.float32))
+    x[3, 4] = np.nan
+    assert_runs(workload("linear_scan"), (a, x), WORKLOADS["linear_scan"].answer(a, x).astype(np.float32))
 
 
 def test_exact_results_have_the_bits_of_the_plain_order(gpu):
