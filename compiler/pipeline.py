@@ -1,8 +1,7 @@
 """The passes, in order."""
 
-import gc
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TypeVar
@@ -56,7 +55,7 @@ class Settings:
 def compile_kernel(module: Module, signature: Signature, settings: Settings) -> Artifact:
     from einc.compiler.cpu.kernel import build_artifact  # Numba takes a second to import
 
-    with deep_stack(), _without_collections():
+    with deep_stack():
         lowered = plan(equations(module, signature), settings)
         return build_artifact(lowered.routine, settings.processor, settings.machine)
 
@@ -64,24 +63,12 @@ def compile_kernel(module: Module, signature: Signature, settings: Settings) -> 
 def compile_for_cuda(module: Module, signature: Signature, exact: bool) -> Artifact:
     from einc.compiler.cuda.kernel import build_artifact
 
-    with deep_stack(), _without_collections():
+    with deep_stack():
         return build_artifact(plan_for_cuda(equations(module, signature), exact), exact)
 
 
 def equations(module: Module, signature: Signature) -> Program:
     return transformed(analyse(elaborate(module, signature)), signature)
-
-
-@contextmanager
-def _without_collections() -> Iterator[None]:
-    """Nearly all that is made lives to the end, so looking for garbage only costs time: a fifth of it."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def plan(program: Program, settings: Settings) -> Lowered:

@@ -1,6 +1,7 @@
 """From source text to a syntax tree, or to an error that says what was expected."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 from lark import ParseTree, Token, Tree
 from lark.exceptions import UnexpectedToken, VisitError
@@ -14,15 +15,17 @@ from einc.grammar.tables import lark_parser
 from einc.runtime.errors import Diagnostic, EincError, Span, error
 
 MAX_CHARACTERS = 1_000_000
+MAX_TOKENS = 60_000
 
 _TOKENS_BETWEEN_CHECKS = 2000
+_WHEN_TOO_LONG = "pass data as arguments, or split the file with `use`"
 
 
 def parse(text: str, file: str) -> tree.Module:
     """The tree of a whole file. `file` is the name that spans and errors show."""
     if len(text) > MAX_CHARACTERS:
         message = f"`{file}` has {len(text):,} characters, and the limit is {MAX_CHARACTERS:,}"
-        raise error(Diagnostic("limit", message, help="pass data as arguments, or split the file with `use`"))
+        raise error(Diagnostic("limit", message, help=_WHEN_TOO_LONG))
     source = SourceText(text, file)
     try:
         module = TreeBuilder(source).transform(_parse_tree(source))
@@ -35,7 +38,7 @@ def parse(text: str, file: str) -> tree.Module:
 def _parse_tree(source: SourceText) -> ParseTree:
     parser = lark_parser().parse_interactive(source.plain)
     lexed: Iterator[Token] = parser.lexer_thread.lex(parser.parser_state)  # type: ignore[no-untyped-call]
-    tokens = PostLexer().process(lexed)
+    tokens = PostLexer().process(_counted(lexed, source))
     before: list[Token] = []
     end = Token(END, "", start_pos=len(source.plain), end_pos=len(source.plain))
     try:
@@ -50,6 +53,15 @@ def _parse_tree(source: SourceText) -> ParseTree:
         terminals: set[str] = parser.accepts()  # type: ignore[no-untyped-call]
         failure = Failure(before, unexpected.token, tokens, frozenset(map(_spelling, terminals)))
     raise diagnose(failure, source)
+
+
+def _counted(lexed: Iterator[Token], source: SourceText) -> Iterator[Token]:
+    """All are counted before any is parsed, which takes several times as long."""
+    tokens = list(islice(lexed, MAX_TOKENS + 1))
+    if len(tokens) > MAX_TOKENS:
+        message = f"this file has more than {MAX_TOKENS:,} names, numbers, symbols and line ends"
+        raise error(Diagnostic("limit", message, source.token_span(tokens[-1]), help=_WHEN_TOO_LONG))
+    return iter(tokens)
 
 
 def _runs_away(stack: list[object]) -> bool:

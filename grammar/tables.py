@@ -8,6 +8,7 @@ import hashlib
 import json
 from functools import cache
 from importlib.resources import files
+from operator import itemgetter
 from pathlib import Path
 
 import lark
@@ -26,7 +27,17 @@ def lark_parser() -> lark.Lark:
     key, _, tables = _FOLDER.joinpath("tables.txt").read_text(encoding="ascii").partition("\n")
     if key != _key(_grammar()):
         tables = _cached_tables(_grammar())
-    return lark.Lark.load(json.loads(tables, object_hook=_with_integer_keys))
+    parser = lark.Lark.load(json.loads(tables, object_hook=_with_integer_keys))
+    # An operand climbs through ten rules that only hand it on. Lark would work out its place anew at each.
+    callbacks = parser.parse_interactive("").parser_state.parse_conf.callbacks
+    callbacks.update({rule: itemgetter(0) for rule in callbacks if _hands_on(rule)})
+    return parser
+
+
+def _hands_on(rule: Rule) -> bool:
+    if not rule.options.expand1 or rule.alias or rule.options.empty_indices or len(rule.expansion) != 1:
+        return False
+    return not rule.expansion[0].is_term and not rule.expansion[0].name.startswith("_")
 
 
 def write_tables() -> None:

@@ -1,5 +1,6 @@
 """How large a program may grow once its functions are inlined."""
 
+import gc
 import sys
 import threading
 from collections.abc import Iterator
@@ -30,9 +31,14 @@ def exceeded(message: str, span: Span | None, help: str = "") -> EincError:
 
 @contextmanager
 def deep_stack() -> Iterator[None]:
-    """Room on Python's stack for `MAX_NESTING` levels, however deep the caller is."""
+    """Room on Python's stack for `MAX_NESTING` levels, however deep the caller is.
+
+    The garbage collector rests meanwhile. Nearly all that is made lives to the end, and looking through it
+    takes a fifth of the time, or more as a program grows.
+    """
     with _stack_lock:
-        usual = sys.getrecursionlimit()
+        usual, was_collecting = sys.getrecursionlimit(), gc.isenabled()
+        gc.disable()
         sys.setrecursionlimit(usual + MAX_NESTING * _FRAMES_PER_LEVEL)
         try:
             yield
@@ -41,3 +47,5 @@ def deep_stack() -> Iterator[None]:
             raise exceeded("this program is nested too deeply", None) from None
         finally:
             sys.setrecursionlimit(usual)
+            if was_collecting:
+                gc.enable()
