@@ -129,6 +129,8 @@ class Scanner:
         """Each lane takes the value `distance` lanes before it, or `fill`."""
         if vector is None and fill == 0:
             return None
+        # LLVM shifts a plain zero in with `vexpand`, which on Zen waits for its register's last value.
+        fill = -0.0 if fill == 0 and is_float(dtype) else fill
         filler, zeros = constant(fill, dtype, self.width), constant(0, dtype, self.width)
         return shuffle(
             self.code.builder,

@@ -16,7 +16,7 @@ from einc.compiler.ir.expressions import Affine, Expr, index
 from einc.compiler.ir.intervals import ends, greatest, least, upper_bounds
 from einc.compiler.ir.loops import Block, For, If, Statement, Store, statements
 from einc.compiler.ir.traversal import free_indices, walk
-from einc.compiler.lower.access import UNROLLED, Access, accesses, literal_count
+from einc.compiler.lower.access import UNROLLED, Access, accesses, is_unrolled, literal_count
 from einc.compiler.lower.bounds import Known, extreme
 from einc.compiler.transform.editing import arithmetic
 
@@ -54,8 +54,7 @@ def main_store(found: Iterable[Access]) -> Access:
 
 def _is_border(loop: For) -> bool:
     """Whether a loop takes a few positions at most, as one at the clamped end of an axis does."""
-    counts = upper_bounds(build.op("sub", loop.stop, loop.start))
-    return len(counts) > 1 and any(not count.terms and count.constant <= UNROLLED for count in counts)
+    return literal_count(loop.start, loop.stop) is None and _are_few(loop.start, loop.stop)
 
 
 def _unswitched(loop: For) -> Statement:
@@ -73,10 +72,43 @@ def _pieces(facts: Facts, loop: For, known: Known) -> list[For]:
     if loop.tile or loop.width > 1 or loop.settled or not stores or literal_count(loop.start, loop.stop) == 1:
         return [loop]
     main = main_store(stores)
-    guards = [member for around in main.path if isinstance(around, If) for member in around.domain]
-    starts, stops = ends((m for m in guards if free_indices(m) <= {loop.index, *known.narrow}), loop.index)
-    if not starts and not stops:
-        return [loop]
+    choices = [[main]]
+    if loop.in_order and not any(
+        isinstance(s, For) and not is_unrolled(s.start, s.stop) for s in statements(loop.body)
+    ):
+        # Steps go on the lanes only where every recurrence has left its base cases behind.
+        choices.insert(0, [main, *(store for store in stores if _begins_soon(loop, store, known))])
+    for chosen in choices:
+        starts, stops = _guarded_ends(loop, chosen, known)
+        if (starts or stops) and (pieces := _cut(facts, loop, starts, stops, known)) is not None:
+            return pieces
+    return [loop]
+
+
+def _guarded_ends(loop: For, stores: Iterable[Access], known: Known) -> tuple[list[Affine], list[Affine]]:
+    guards = (m for store in stores for around in store.path if isinstance(around, If) for m in around.domain)
+    return ends(
+        (m for m in dict.fromkeys(guards) if free_indices(m) <= {loop.index, *known.narrow}), loop.index
+    )
+
+
+def _begins_soon(loop: For, store: Access, known: Known) -> bool:
+    """Whether a store is left out of only a few first steps, and then goes on for many."""
+    starts, stops = _guarded_ends(loop, [store], known)
+    start, stop = greatest([loop.start, *starts]), least([loop.stop, *stops])
+    skipped = (stop, loop.stop) if loop.order == "reverse" else (loop.start, start)
+    return _are_few(*skipped) and not _are_few(start, stop)
+
+
+def _are_few(start: Expr, stop: Expr) -> bool:
+    counts = upper_bounds(build.op("sub", stop, start))
+    return any(not count.terms and count.constant <= UNROLLED for count in counts)
+
+
+def _cut(
+    facts: Facts, loop: For, starts: list[Affine], stops: list[Affine], known: Known
+) -> list[For] | None:
+    """The loop before, between and after those ends, unless that repeats too much of its body."""
     here = index(loop.index)
 
     def piece(start: list[Expr], stop: list[Expr], failing: list[Affine]) -> Iterator[For]:
@@ -100,7 +132,7 @@ def _pieces(facts: Facts, loop: For, known: Known) -> list[For]:
     )
     repeated = _size((*before, *middle, *after)) - _size(loop.body)
     if repeated > _REPEATED_SHARE * _size(loop.body) + _REPEATED_NODES:
-        return [loop]
+        return None
     pieces = [*(_tightened(p, known) for p in before), *middle, *(_tightened(p, known) for p in after)]
     return pieces[::-1] if loop.order == "reverse" else pieces
 

@@ -194,3 +194,27 @@ def test_first_steps_given_and_a_later_reader():
         return h - h[0], np.r_[np.zeros(5), h[:-5]]
 
     check(source, reference, [(noise(T),) for T in LENGTHS[5:] + SHARED])
+
+
+def test_a_likelihood_that_begins_a_step_before_its_recurrence():
+    source = """pub fn f(r: [float; T]) {
+        let v[0] = 1.0; let v[t in 1..T] = 0.1 + 0.1 * r[t - 1] ** 2 + 0.8 * v[t - 1]
+        sum[t](log(v[t]) + r[t] ** 2 / v[t]) }"""
+
+    def reference(r):
+        v = np.append(1, steps(lambda v, last: 0.1 + 0.1 * last**2 + 0.8 * v, 1.0, r[:-1]))
+        return np.sum(np.log(v) + r**2 / v)
+
+    check(source, reference, [(noise(T),) for T in LENGTHS[1:]], SCAN)
+
+
+def test_dear_work_on_every_step_of_a_reversed_recurrence():
+    source = """pub fn f(x: [float; T]) {
+        let p[T - 1] = 0.0; let p[t in rev(0..T - 1)] = p[t + 1] + 0.01 * x[t]
+        let y[t] = sin(p[t])
+        y }"""
+
+    def reference(x):
+        return np.sin(np.append(0.01 * np.cumsum(x[-2::-1])[::-1], 0) if len(x) > 1 else np.zeros(1))
+
+    check(source, reference, [(noise(T),) for T in LENGTHS[1:]], SCAN)
