@@ -1,6 +1,7 @@
 """The vector part of a time loop that has a `Scan`. It borrows the state from the scalar loop."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from itertools import chain
 
 from llvmlite import ir
 
@@ -9,15 +10,19 @@ from einc.compiler.cpu.instructions import constant, llvm_type, shuffle
 from einc.compiler.cpu.scanning import Gains, Scanner
 from einc.compiler.cpu.values import Emitter
 from einc.compiler.cpu.wide_loops import RunBlock
+from einc.compiler.ir import build
 from einc.compiler.ir.expressions import Affine, Expr, Read, Variable
-from einc.compiler.ir.loops import Advance, For, Linear, Scan, Store
-from einc.compiler.ir.traversal import free_indices
+from einc.compiler.ir.loops import Advance, For, Linear, Scan, Store, statements
+from einc.compiler.ir.traversal import free_indices, reads
 
 _Locate = Callable[[Expr, Mapping[Variable, Affine]], Expr]
 
 
 class ScanLoop:
-    """Each cell that is read steps back has a vector of history, whose last lane is the latest step."""
+    """Each cell that is read steps back has a vector of history, whose last lane is the latest step.
+
+    A total that only its own next step reads needs no scan. Its lanes hold shares until the end.
+    """
 
     def __init__(
         self, code: Code, emitter: Emitter, loop: For, scan: Scan, at: _Locate, run: RunBlock
@@ -27,6 +32,7 @@ class ScanLoop:
         self.direction = -1 if loop.order == "reverse" else 1
         self.instance = {Variable(loop.index): Affine(((LANE, self.direction),))}
         self.lagged = [cell for cell, lag in scan.lags.items() if lag]
+        self.totals = {part.following[0]: part for part in _totals(scan)}
 
     def run(self, first: ir.Value) -> ir.Value:
         """Takes whole vectors of steps from `first` on for as long as they are good. Gives the next step."""
@@ -69,6 +75,9 @@ class ScanLoop:
     def _load_history(self, cell: Read, step: ir.Value) -> ir.Value:
         width = self.scan.lanes
         vector = ir.Constant(llvm_type(cell.dtype, width), None)
+        if cell in self.totals:
+            with self.code.scope(Lanes(width)):
+                vector = self._scanner(self.totals[cell]).no_shares()
         with self.code.scope():
             self.code.bind(self.loop.index, step)
             for back in range(1, self.scan.lags[cell] + 1):
@@ -84,11 +93,16 @@ class ScanLoop:
                 self.code.bind(self.loop.index, builder.sub(step, I64(back * self.direction)))
                 for cell, vector in history.items():
                     if cell.array in self.scan.local and back <= self.scan.lags[cell]:
-                        value = builder.extract_element(vector, constant(self.scan.lanes - back, "i32"))
+                        value = self._step_of(cell, vector, back)
                         memory.store(cell.array, tuple(self.at(at, {}) for at in cell.subscripts), value)
             for statement in self.loop.body:
                 if isinstance(statement, Advance):
                     memory.advance(statement.array)
+
+    def _step_of(self, cell: Read, history: ir.Value, back: int) -> ir.Value:
+        if cell in self.totals:
+            return self.code.operations.horizontal(self.totals[cell].operator, cell.dtype, history)
+        return self.code.builder.extract_element(history, constant(self.scan.lanes - back, "i32"))
 
     def _vector(self, carried: Values, steady: Mapping[Store | Linear, Gains]) -> Values:
         code, builder, width = self.code, self.code.builder, self.scan.lanes
@@ -123,8 +137,11 @@ class ScanLoop:
                     define(Read(part.array, part.subscripts, part.value.dtype), code.wide(value))
                     continue
                 scanner = self._scanner(part)
-                gains = steady.get(part) or scanner.gains(False)
-                states, fine = scanner.states(gains, [incoming[cell] for cell in part.state])
+                if part.following[0] in self.totals:
+                    states, fine = scanner.shares(history[part.following[0]])
+                else:
+                    gains = steady.get(part) or scanner.gains(False)
+                    states, fine = scanner.states(gains, [incoming[cell] for cell in part.state])
                 good = builder.and_(good, fine)
                 for cell, vector in zip(part.following, states, strict=True):
                     if cell in self.scan.lags:
@@ -134,3 +151,19 @@ class ScanLoop:
                 keep,
                 lambda: [carried[0], constant(False, "bool"), *carried[2:]],
             )
+
+
+def _totals(scan: Scan) -> Iterator[Linear]:
+    copies = (store.value for store in statements(scan.guarded) if isinstance(store, Store))
+    arrays = {read.array for read in reads(*copies, *chain(*map(_operands, scan.parts)))}
+    for part in scan.parts:
+        match part:
+            case Linear(_, _, (cell,), ((gain,),)) if gain and build.literal(gain) == 1:
+                if cell.array in scan.local and cell.array not in arrays:
+                    yield part
+
+
+def _operands(part: Store | Linear) -> Iterator[Expr]:
+    if isinstance(part, Store):
+        return iter((part.value,))
+    return filter(None, chain(part.terms, *part.gains))

@@ -13,7 +13,7 @@ from llvmlite import ir
 from einc.compiler.cpu.code import Code, Values
 from einc.compiler.cpu.instructions import constant, lanes_of, shuffle
 from einc.compiler.ir import build
-from einc.compiler.ir.expressions import Expr
+from einc.compiler.ir.expressions import Expr, Reducer
 from einc.compiler.ir.loops import Linear
 from einc.compiler.ir.operators import is_float
 from einc.runtime.signature import DType
@@ -110,15 +110,34 @@ class Scanner:
         for gain in filter(None, (gains.correction, gains.whole)):
             terms = self._product(gain, [[value] for value in incoming], dtype, terms)
         states = [row[0] or constant(0, dtype, self.width) for row in terms]
-        if not is_float(dtype):
-            return states, gains.tame
-        largest = 2.0 ** (120 if dtype == "f32" else 1000)
-        return states, code.builder.and_(gains.tame, self._within([states], largest, dtype))
+        return states, code.builder.and_(gains.tame, self._modest(states))
+
+    def no_shares(self) -> ir.Value:
+        return constant(self._identity, self.dtype, self.width)
+
+    def shares(self, earlier: ir.Value) -> tuple[Values, ir.Value]:
+        """For a gain of 1: each lane's own total after its term, and the lanes where it is good."""
+        (term,), operator = self.part.terms, self.part.operator
+        terms = self.code.wide(self.value(term)) if term else self.no_shares()
+        totals = [self.code.operations.apply(operator, self.dtype, [earlier, terms])]
+        return totals, self._modest(totals if operator == "add" else [])
+
+    def _modest(self, vectors: Values) -> ir.Value:
+        """The lanes so far from overflow that the order of additions cannot cause or avoid it."""
+        largest = 2.0 ** (120 if self.dtype == "f32" else 1000)
+        return self._within([vectors if is_float(self.dtype) else []], largest, self.dtype)
+
+    @property
+    def _identity(self) -> float:
+        reducer: Reducer = (
+            "sum" if self.part.operator == "add" else "max" if self.part.operator == "max" else "min"
+        )
+        identity = build.literal(build.identity(reducer, self.dtype))
+        assert identity is not None
+        return identity
 
     def _running_extreme(self, terms: ir.Value, incoming: ir.Value) -> ir.Value:
-        operator, operations = self.part.operator, self.code.operations
-        identity = build.literal(build.identity("max" if operator == "max" else "min", self.dtype))
-        assert identity is not None
+        operator, operations, identity = self.part.operator, self.code.operations, self._identity
         for distance in self.distances:
             terms = operations.apply(
                 operator, self.dtype, [terms, self._moved(terms, distance, identity, self.dtype)]

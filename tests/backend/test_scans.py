@@ -218,3 +218,18 @@ def test_dear_work_on_every_step_of_a_reversed_recurrence():
         return np.sin(np.append(0.01 * np.cumsum(x[-2::-1])[::-1], 0) if len(x) > 1 else np.zeros(1))
 
     check(source, reference, [(noise(T),) for T in LENGTHS[1:]], SCAN)
+
+
+@pytest.mark.parametrize(("reducer", "fold"), [("sum", np.sum), ("max", np.max)])
+def test_a_total_over_the_steps_with_huge_and_missing_terms(reducer, fold):
+    source = f"""pub fn f(x: [float; T]) {{
+        let h[-1] = 0.0; let h[t in 0..T] = 0.5 * h[t - 1] + x[t]
+        {reducer}[t](h[t]) }}"""
+    cases = [(noise(T, low=0),) for T in LENGTHS[1:]]
+    cases += [(spoiled(noise(2100), value),) for value in (np.nan, np.inf, 3e37)]
+    check(source, lambda x: fold(steps(lambda h, v: 0.5 * h + v, 0.0, x)), cases, SCAN)
+
+
+def test_terms_that_cancel_at_once_do_not_overflow_in_the_lanes():
+    source = "pub fn f(x: [float; T]) { let s[-1] = 0.0; let s[t in 0..T] = s[t - 1] + x[t]; s[T - 1] }"
+    check(source, np.sum, [(np.tile(np.float32([1e38, -1e38]), 600),)], SCAN)
