@@ -33,6 +33,7 @@ from einc.compiler.transform.shifts import shift_producers
 from einc.compiler.transform.snapshots import snapshots
 from einc.compiler.transform.timelines import UnorderedError
 from einc.runtime.abi import Artifact
+from einc.runtime.cuda import simulation
 from einc.runtime.signature import Signature
 
 _Loops = TypeVar("_Loops", Lowered, cuda.Routine)
@@ -61,10 +62,12 @@ def compile_kernel(module: Module, signature: Signature, settings: Settings) -> 
 
 
 def compile_for_cuda(module: Module, signature: Signature, exact: bool) -> Artifact:
+    from einc.compiler.cuda.apart import built_apart
     from einc.compiler.cuda.kernel import build_artifact
 
+    build = built_apart if simulation.is_wanted() else build_artifact
     with deep_stack():
-        return build_artifact(plan_for_cuda(equations(module, signature), exact), exact)
+        return build(plan_for_cuda(equations(module, signature), exact), exact)
 
 
 def equations(module: Module, signature: Signature) -> Program:

@@ -8,11 +8,13 @@ import math
 import struct
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any, NoReturn
 
 import numpy as np
 
 from einc.runtime.abi import MAX_FAULT_VALUES, Artifact
+from einc.runtime.cuda import simulation
 from einc.runtime.cuda.arrays import Allocator, DriverAllocator, View
 from einc.runtime.cuda.bundles import Bundle
 from einc.runtime.cuda.driver import Device, current_device
@@ -46,7 +48,7 @@ class CudaExecutable:
         )
 
     def outputs(self, inputs: Sequence[np.ndarray], threads: int) -> list[np.ndarray]:
-        allocator = DriverAllocator(current_device())
+        allocator = DriverAllocator(_simulated_device() if simulation.is_wanted() else current_device())
         views = self.on_device(inputs, allocator)
         with allocator.device.current():
             try:
@@ -183,6 +185,14 @@ class _Call:
         except MemoryError:
             pass
         raise AllocationError(_filled(fault, [count]))
+
+
+@cache
+def _simulated_device() -> Device:
+    """Only arrays of the host go there: those on a real GPU stay with it."""
+    from einc.runtime.cuda.simulation.device import SimulatedDevice
+
+    return SimulatedDevice(0)
 
 
 def _filled(fault: Diagnostic, values: Sequence[int]) -> Diagnostic:

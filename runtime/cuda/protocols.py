@@ -21,8 +21,9 @@ class Lent:
 
 
 def lent(array: Any, place: Place) -> Lent:
-    if hasattr(array, "__cuda_array_interface__"):
-        interface = array.__cuda_array_interface__
+    """An interface that names no stream may come before the cells are ready, as JAX's does. DLPack waits."""
+    interface = getattr(array, "__cuda_array_interface__", None)
+    if interface and (interface.get("stream") or not hasattr(array, "__dlpack__")):
         if interface.get("mask") is not None:
             raise place.refusal("is a masked array", "fill the gaps first")
         address, shape, strides = interface["data"][0], tuple(interface["shape"]), interface.get("strides")

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from einc.runtime.transforms import Pullback
-from tests.cuda.machines import compiled, outcomes
+from tests.cuda.machines import Compiled
 from tests.derivatives.numerically import applying, float_inputs, float_outputs, outputs
 from tests.differential.case import Build
 from tests.differential.compare import (
@@ -36,12 +36,12 @@ def check_on_cuda(case):
     reached = set()
     for build in case.builds:
         with _blaming("cuda", replace(case, builds=(build,))):
-            artifact, kinds = compiled(program, build.exact, build.choice)
-        reached |= kinds
+            compiled = Compiled(program, build.exact, build.choice)
         for run, reference in zip(case.runs, references, strict=True):
             _check(
-                artifact, case.arguments(run), reference, program, replace(case, runs=(run,), builds=(build,))
+                compiled, case.arguments(run), reference, program, replace(case, runs=(run,), builds=(build,))
             )
+        reached |= compiled.reached
     return reached
 
 
@@ -53,15 +53,15 @@ def check_gradient_on_cuda(case):
         return set()
     with _blaming("cuda", case):
         backward = applying(program, Pullback(wrt, seeded))
-        artifact, kinds = compiled(backward, build.exact, build.choice)
+        compiled = Compiled(backward, build.exact, build.choice)
     for one, inputs in _good_runs(program, case, lambda run: not run.rough):
         seeds = _noise(outputs(program, inputs), seeded, np.random.default_rng(one.runs[0].seed))
         inputs = _typed(backward, [*inputs, *seeds.values()])
-        _check(artifact, inputs, Reference(backward, inputs, analysed=True), backward, one)
-    return kinds
+        _check(compiled, inputs, Reference(backward, inputs, analysed=True), backward, one)
+    return compiled.reached
 
 
-def _check(artifact, inputs, reference, program, case):
+def _check(compiled, inputs, reference, program, case):
     with _blaming("cuda", case):
-        for got in outcomes(artifact, inputs, _attempt):
+        for got in compiled.outcomes(inputs, _attempt, case.runs[0]):
             _hold_to(reference, got, _tolerance(program), "cuda", case)

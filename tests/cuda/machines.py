@@ -2,7 +2,9 @@
 
 import os
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache
+from unittest import mock
 
 import numpy as np
 
@@ -10,18 +12,53 @@ import einc
 from benchmarks.workloads import WORKLOADS
 from einc.compiler import pipeline
 from einc.compiler.cuda.kernel import build_artifact
+from einc.compiler.frontend.limits import deep_stack
 from einc.compiler.ir.evaluator import evaluate
 from einc.runtime.cuda.calls import CudaExecutable
+from einc.runtime.cuda.simulation import programs
 from tests.cuda.stand_in import StandIn
 from tests.differential.compare import first_difference
 
 ON_A_GPU = os.environ.get("EINC_TEST_GPU") == "1"
+_PATIENCE = 2 * 10**8
+_GPUS = {"processors": 1, "shared_bytes": 1024}, {"processors": 7, "backward": True}, {"processors": 132}
+_SCHEDULES = {
+    "threads": ["a thread for each lane"],
+    "teams": ["a team for each lane"],
+    "block": ["a block with resident weights"],
+    "grid": ["the whole grid on each step"],
+    "scan": ["a scan"],
+    "summary": ["a scan in segments"],
+    "product": ["a product in tiles"],
+}
 
 
-def compiled(program, exact=False, choice=None):
-    """The artifact of an analysed program, and the kinds of schedule in it."""
-    routine = pipeline.plan_for_cuda(program, exact, choice)
-    return build_artifact(routine, exact), {stage.schedules[0].kind for stage in routine.stages}
+class Compiled:
+    """An analysed program. `reached` holds the kinds of schedule that its runs have launched."""
+
+    def __init__(self, program, exact=False, choice=None):
+        routine = pipeline.plan_for_cuda(program, exact, choice)
+        self.artifact, self.reached = build_artifact(routine, exact), set()
+        tables = [n for n, stage in enumerate(routine.stages) if stage.schedules[-1].kind == "diagonals"]
+        self._tables = {f"stage{number}" for number in tables}
+
+    def outcomes(self, inputs, attempt, run):
+        """In the simulator, on GPUs of several sizes. A large run takes one, and may be too long."""
+        for settings in [_GPUS[run.seed % len(_GPUS)]] if ON_A_GPU or run.large else _GPUS:
+            with machine(**settings), mock.patch.object(programs, "_MOST_INSTRUCTIONS", _PATIENCE):
+                executable = CudaExecutable(self.artifact)
+                outcome = attempt(executable.run, inputs, 1)
+            if (
+                run.large
+                and isinstance(outcome, einc.DeviceError)
+                and "too long" in outcome.diagnostic.message
+            ):
+                self.reached.add("a run too long to simulate")
+                return
+            yield outcome
+            for _, number in executable._functions:
+                stage, *_, role = executable.kernels[number].name.split("_")
+                self.reached.update(_SCHEDULES.get(role, ()), ["anti-diagonals"] * (stage in self._tables))
 
 
 @contextmanager
@@ -35,20 +72,16 @@ def machine(backward=False, **settings):
         yield stand_in
 
 
-def outcomes(artifact, inputs, attempt=lambda run, *arguments: run(*arguments)):
-    """Of two runs. In the simulator the second has its threads turned round, and little shared memory."""
-    for settings in ({}, {"backward": True, "shared_bytes": 1024}):
-        with machine(**settings):
-            yield attempt(CudaExecutable(artifact).run, inputs, 1)
-
-
 def on_gpu(source, name="main"):
     return getattr(einc.compile(source), name).options(target="cuda")
 
 
+loaded = cache(einc.load)
+
+
 @cache
 def workload(name):
-    return getattr(einc.load(WORKLOADS[name].path), name).options(target="cuda")
+    return getattr(loaded(WORKLOADS[name].path), name).options(target="cuda")
 
 
 def assert_runs(kernel, arguments, expected, roles=(), tolerance=None, **settings):
@@ -65,6 +98,14 @@ def assert_runs(kernel, arguments, expected, roles=(), tolerance=None, **setting
 
 
 def evaluated(kernel, *arguments):
-    call = kernel.bind(arguments, {})
-    program = pipeline.equations(kernel.unit.module, call.code.signature)
-    return evaluate(program, call.arrays(), analysed=True)
+    return evaluated_call(kernel.bind(arguments, {}))
+
+
+def evaluated_call(call):
+    with deep_stack():
+        program = pipeline.equations(call.code.unit.module, call.code.signature)
+        return evaluate(program, call.arrays(), analysed=True)
+
+
+def on_the_cpu(call):
+    return replace(call, code=replace(call.code, options=replace(call.code.options, target="cpu"))).run()

@@ -7,6 +7,7 @@ that library's own classes, and the rules of the driver's manual that einc relie
 import ctypes
 import inspect
 from contextlib import contextmanager
+from functools import cache, lru_cache
 from types import SimpleNamespace
 from unittest import mock
 
@@ -15,7 +16,7 @@ from cuda import bindings
 from cuda.bindings import driver as real
 
 from einc.runtime.cuda import driver
-from tests.cuda.simulator import Program
+from einc.runtime.cuda.simulation.programs import Program
 
 SUCCESS = real.CUresult.CUDA_SUCCESS
 _ATTRIBUTES = real.CUdevice_attribute
@@ -55,7 +56,7 @@ class StandIn:
             _forget_devices()
 
     def _held_to(self, name):
-        signature, own = inspect.signature(getattr(real, name)), getattr(self, name)
+        signature, own = _signature(name), getattr(self, name)
 
         def function(*arguments, **keywords):
             given = signature.bind(*arguments, **keywords).arguments
@@ -153,7 +154,7 @@ class StandIn:
     def cuModuleLoadData(self, image):
         assert isinstance(image, bytes) and image.endswith(b"\0")
         self._functions.append(
-            {"program": Program(image[:-1].decode()), "device": self.device, "shared": _SHARED_BY_DEFAULT}
+            {"program": _decoded(image), "device": self.device, "shared": _SHARED_BY_DEFAULT}
         )
         return real.CUmodule(len(self._functions))
 
@@ -195,7 +196,17 @@ class StandIn:
             (start, size) for start, (_, size, device) in self.allocations.items() if device == self.device
         ]
         self.launches.append((program.name, gridDimX, blockDimX, hStream))
-        program.run(gridDimX, blockDimX, sharedMemBytes, values, regions, together, self.backward)
+        program.run((gridDimX, blockDimX, sharedMemBytes), values, regions, together, self.backward)
+
+
+@lru_cache(64)
+def _decoded(image):
+    return Program(image[:-1].decode())
+
+
+@cache
+def _signature(name):
+    return inspect.signature(getattr(real, name))
 
 
 def _forget_devices():

@@ -85,6 +85,13 @@ def test_dlpack_in_and_out(stand_in):
     assert len(stand_in.allocations) == 1
 
 
+def test_dlpack_orders_the_work_where_the_interface_names_no_stream(stand_in):
+    x = Packed(stand_in, X.copy())
+    x.__cuda_array_interface__ = {**x.array.__array_interface__, "version": 2}
+    np.testing.assert_array_equal(KERNEL(x, SCALE), EXPECTED)
+    assert set(x.streams) == {1}
+
+
 def test_other_layouts_and_types_and_empty_arrays(stand_in):
     strided = Interfaced(stand_in, X[::-1].T.copy().T[::-1])
     np.testing.assert_array_equal(KERNEL(strided, Interfaced(stand_in, SCALE.astype(np.int16))), EXPECTED)
@@ -214,6 +221,14 @@ import einc
 try: einc.compile("let y = 1 + x * 2.5").main.options(target="cuda")(x=1)
 except einc.DeviceError as error: print(error)"""
     assert "extra `cuda`" in python(script, tmp_path)
+
+
+def test_numbas_switch_turns_on_the_simulator(tmp_path):
+    script = """import os; os.environ["NUMBA_ENABLE_CUDASIM"] = "1"
+import einc
+kernel = einc.compile("let h[-1] = 0.0; let h[t in 0..len(x)] = max(h[t - 1], 0) + x[t]").main
+print(kernel.options(target="cuda")(x=[1.0, 2, 3])["h"].tolist())"""
+    assert python(script, tmp_path) == "[1.0, 3.0, 6.0]\n"
 
 
 def test_a_built_package_runs_on_the_gpu_with_no_compiler(tmp_path):

@@ -1,16 +1,15 @@
 """The benchmark's programs and their gradients: right in each schedule, and fit for the GPU."""
 
-from dataclasses import replace
+from random import Random
 
 import numpy as np
 import pytest
 
 from benchmarks.workloads import WORKLOADS
-from einc.options import Options
 from einc.runtime.arrays import Place
 from einc.runtime.transforms import Pullback
 from tests.cuda.assembling import assembled
-from tests.cuda.machines import assert_runs, workload
+from tests.cuda.machines import assert_runs, evaluated_call, on_the_cpu, workload
 
 # Sizes, and the kernels that the stand-in's four multiprocessors then run.
 RUNS = [
@@ -45,6 +44,7 @@ RUNS = [
     ("heat", (19, 21, 4), "teams"),
     ("heat", (200, 300, 3), "grid"),
 ]
+MOST_OPERATIONS = 10**6
 DIFFERENTIABLE = [name for name in WORKLOADS if name not in ("align", "viterbi")]
 
 
@@ -63,9 +63,9 @@ def test_a_state_too_large_for_shared_memory_goes_to_device_memory():
 
 
 def assert_fit(code):
-    for kernel, report in assembled(code.artifact()):
+    for kernel, spilled in assembled(code.artifact()):
         assert ".f64" not in kernel.ptx, kernel.name
-        assert report.count(" 0 bytes spill stores") == report.count("spill stores") > 0, kernel.name
+        assert not spilled, kernel.name
 
 
 @pytest.mark.parametrize("name", WORKLOADS)
@@ -73,14 +73,54 @@ def test_f32_code_has_no_f64_and_no_spills(name):
     assert_fit(workload(name).bind(WORKLOADS[name].inputs(*WORKLOADS[name].small), {}).code)
 
 
-@pytest.mark.long
-@pytest.mark.parametrize("name", DIFFERENTIABLE)
-def test_gradients_are_fit_and_right(name):
-    arguments = WORKLOADS[name].inputs(*WORKLOADS[name].small)
+def gradient(name, sizes):
+    arguments = WORKLOADS[name].inputs(*sizes)
     call = workload(name).bind(arguments, {})
     wrt = tuple(number for number, each in enumerate(call.inputs) if each.dtype == "f32")
     seed = np.cos(WORKLOADS[name].answer(*arguments))
-    backward = call.then(Pullback(wrt, (0,)), (seed, "f32", Place("seed", None)))
-    assert_fit(backward.code)
-    on_the_cpu = replace(backward, code=replace(backward.code, options=Options()))
-    assert_runs(backward.run, (), on_the_cpu.run(), tolerance=1e-4)
+    return call.then(Pullback(wrt, (0,)), (seed, "f32", Place("seed", None)))
+
+
+@pytest.mark.parametrize("name", DIFFERENTIABLE)
+def test_gradients_are_fit_and_right(name):
+    call = gradient(name, [min(size, 4) for size in WORKLOADS[name].small])
+    assert_fit(call.code)
+    assert_runs(call.run, (), evaluated_call(call), tolerance=1e-4)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_random_sizes_on_random_gpus_agree_with_the_cpu(name):
+    """The sizes decide the schedule and its geometry, so most of both is out of the reach of small ones."""
+    random, count = Random(name), len(WORKLOADS[name].small)
+    for _ in range(12):
+        sizes = [MOST_OPERATIONS] * count
+        while WORKLOADS[name].operations(*sizes) > MOST_OPERATIONS or max(sizes) > 40_000:
+            sizes = [round(2 ** random.uniform(0, 16 / count**0.5)) + 2 * (name == "heat") for _ in sizes]
+        gpu = {
+            "processors": random.choice([1, 2, 5, 16, 132]),
+            "shared_bytes": random.choice([64, 227]) * 1024,
+        }
+        print(sizes, gpu)
+        calls = [workload(name).bind(WORKLOADS[name].inputs(*sizes), {})]
+        for call in calls + ([gradient(name, sizes)] if name in DIFFERENTIABLE else []):
+            assert_runs(call.run, (), on_the_cpu(call), tolerance=2e-4, **gpu)
+
+
+@pytest.mark.parametrize(
+    ("name", "sizes", "schedule", "drawback"),
+    [
+        ("linear_scan", (9, 40_000), "a thread for each lane, with the time loop inside", None),
+        ("long_filter", (10**6,), "a warp-and-block scan", None),
+        ("lstm", (9, 32, 8, 128), "a block for each sequence", None),
+        ("lstm", (9, 32, 8, 256), "a block for each sequence", "the weights do not all fit"),
+        ("dtw", (999, 70, 70), "along its anti-diagonals", None),
+        ("kalman", (5000, 2), "a thread for each lane", "too few threads"),
+    ],
+)
+def test_explain_names_the_schedule_and_says_when_it_is_poor(name, sizes, schedule, drawback):
+    plan = workload(name).explain(*WORKLOADS[name].inputs(*sizes))
+    (stage,) = (stage for stage in plan.stages if schedule in stage.schedule)
+    poor = [why for why in stage.declined if why.startswith("the whole speed")]
+    assert [drawback in why for why in poor] == [True] * bool(drawback)
+    assert "cuda" in repr(plan).splitlines()[0]

@@ -26,6 +26,12 @@ def _cuda(case):
     return check_on_cuda(replace(case, builds=case.builds[-1:]))
 
 
+def _cuda_gradients(case):
+    from tests.cuda.generated import check_gradient_on_cuda
+
+    return check_gradient_on_cuda(case)
+
+
 # Each without machine code, and with it.
 CHECKS = {
     "values": (check_analysis, check_compiled),
@@ -34,4 +40,5 @@ CHECKS = {
     "batches": (check_batches, partial(check_batches, compiled=True)),
     "streams": (partial(_streams, compiled=False), partial(_streams, compiled=True)),
     "cuda": (None, _cuda),
+    "cuda-gradients": (None, _cuda_gradients),
 }

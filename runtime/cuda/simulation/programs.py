@@ -1,28 +1,16 @@
-"""Runs PTX on the CPU, so that what is tested is the code that a GPU would be given.
+"""A PTX module, decoded into the rows of numbers that the interpreter runs."""
 
-Numba's own simulator runs Python source. It has no shuffles, and hides both f64 and missing barriers.
-"""
-
-import ctypes
 import re
-import subprocess
-import tempfile
-from functools import cache
-from pathlib import Path
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-OPERATIONS = re.findall(
-    r"\w+",
-    """mov pack unpack selp cvt cvta bra call return ret membar prefetch bar warp shfl ld st atom add addc sub
-    subc mul mad madc fma div rem min max abs neg and or xor not shl shr shf clz bfe bfi prmt setp sqrt rsqrt
-    rcp ex2 lg2 copysign""",
-)
-FLAGS = re.findall(
-    r"\w+", "less equal greater unordered rz rm rp rni rzi rmi rpi sat hi wide cc left to acquire cas"
-)
-PROBLEMS = ["fine", "bad_address", "bad_mask", "deadlock", "too_long"]
-# Those that change nothing here. Any other is refused.
+from einc.runtime.cuda.errors import device_error
+from einc.runtime.cuda.simulation.interpreter import FLAGS, OPERATIONS, Launch, problem_in
+
+_MOST_INSTRUCTIONS = 3 * 10**10
+# Modifiers that change nothing here. Any other is refused.
 IGNORED = re.findall(r"\w+", "rn lo uni sync idx nc approx full ftz gl gpu L1 L2 wrap r add volatile")
 
 _ORDERED = {
@@ -51,53 +39,32 @@ _FUNCTION = re.compile(
 )
 
 
-class SimulationError(AssertionError):
-    pass
-
-
-class _Launch(ctypes.Structure):
-    _fields_ = [
-        (name, ctypes.c_int64)
-        for name in [
-            "code",
-            "constants",
-            "regions",
-            "parameters",
-            "region_count",
-            "registers",
-            "local_bytes",
-            "shared_bytes",
-            "blocks",
-            "threads",
-            "together",
-            "backward",
-            "budget",
-            "failed_at",
-            "address",
-        ]
-    ]
-
-
-@cache
-def _library():
-    names = {"OPERATIONS": OPERATIONS, "FLAGS": FLAGS, "PROBLEMS": PROBLEMS}
-    definitions = [f"-D{name}={','.join(values).upper()}" for name, values in names.items()]
-    with tempfile.TemporaryDirectory() as folder:
-        built, source = Path(folder) / "simulator.so", Path(__file__).with_suffix(".c")
-        options = ["-O1", "-shared", "-fPIC", "-frounding-math", "-ffp-contract=off"]
-        subprocess.run(["cc", *options, *definitions, source, "-o", built, "-lm"], check=True)
-        return ctypes.CDLL(str(built))
+def _groups(pattern: str | re.Pattern[str], text: str) -> tuple[Any, ...]:
+    found = re.search(pattern, text)
+    assert found, text
+    return found.groups()
 
 
 class Program:
     """The one kernel of a PTX module. `widths` are the bytes of its parameters."""
 
-    def __init__(self, ptx):
+    def __init__(self, ptx: str) -> None:
         ptx = re.sub(r"//.*", "", ptx)
-        self.most_threads = int(re.search(r"\.maxntid (\d+)", ptx)[1])
-        self._registers = {"_": 0, "%tid.x": 1, "%ctaid.x": 2, "%ntid.x": 3, "%nctaid.x": 4}
-        self._constants, self._addresses, self._labels = {}, {"shared": 0}, {}
-        self._rows, self._lines, self._tables, self._local_bytes = [], [], [], 0
+        self.most_threads = int(_groups(r"\.maxntid (\d+)", ptx)[0])
+        self._registers: dict[object, int] = {
+            "_": 0,
+            "%tid.x": 1,
+            "%ctaid.x": 2,
+            "%ntid.x": 3,
+            "%nctaid.x": 4,
+        }
+        self._constants: dict[int, int] = {}
+        self._addresses: dict[object, int] = {"shared": 0}
+        self._labels: dict[object, int] = {}
+        self._rows: list[list[Any]] = []
+        self._lines: list[str] = []
+        self._tables: list[np.ndarray] = []
+        self._local_bytes, self._function, self._text = 0, "", ""
         functions = sorted(_FUNCTION.findall(ptx))
         _, _, self.name, parameters, _ = functions[0]
         self.widths = [int(bits) // 8 for bits in re.findall(r"\.param \.[a-z](\d+)", parameters)]
@@ -119,20 +86,34 @@ class Program:
         self._code = np.array(self._rows, np.int64)
         self._pool = np.array(list(self._constants), np.uint64)
 
-    def run(self, blocks, threads, shared_bytes, values, regions, together, backward):
-        """`values` holds 8 bytes for each parameter, and `regions` the start and size of each allocation."""
-        regions = np.array(
+    def run(
+        self,
+        geometry: tuple[int, int, int],
+        values: bytes,
+        regions: Sequence[tuple[int, int]],
+        together: bool,
+        backward: bool = False,
+    ) -> None:
+        """`values` holds 8 bytes for each parameter, and `regions` the start and size of each allocation.
+
+        Blocks run one by one, unless `together`. `backward` turns the order of blocks and threads round.
+        """
+        blocks, threads, shared_bytes = geometry
+        spans = np.array(
             [*regions, *((table.ctypes.data, table.nbytes) for table in self._tables)], np.uint64
         )
-        values = np.frombuffer(values + bytes(8), np.uint8)
-        pointers = (array.ctypes.data for array in (self._code, self._pool, regions, values))
-        sizes = len(regions), len(self._registers), self._local_bytes, shared_bytes, blocks, threads
-        launch = _Launch(*pointers, *sizes, together, backward, 3 * 10**9)
-        if problem := _library().simulate(ctypes.byref(launch)):
-            raise SimulationError(f"{PROBLEMS[problem]} in {self.name}, at `{self._lines[launch.failed_at]}`")
+        cells = np.frombuffer(values + bytes(8), np.uint8)
+        pointers = (array.ctypes.data for array in (self._code, self._pool, spans, cells))
+        sizes = len(spans), len(self._registers), self._local_bytes, shared_bytes, blocks, threads
+        launch = Launch(*pointers, *sizes, together, backward, _MOST_INSTRUCTIONS)
+        if problem := problem_in(launch):
+            message = f"the GPU's simulator stopped in {self.name}: {problem.replace('_', ' ')}"
+            if problem == "too_long":
+                raise device_error(message, "use smaller sizes")
+            raise device_error(f"{message} at `{self._lines[launch.failed_at]}`", "this is a bug in einc")
 
-    def _declare(self, text, function=None):
-        space, bits, name, count, values = _DECLARATION.search(text).groups()
+    def _declare(self, text: str, function: str | None = None) -> str:
+        space, bits, name, count, values = _groups(_DECLARATION, text)
         size = int(bits) // 8 * int(count or 1)
         if space in ("global", "const"):
             cells = [int(value) % 2 ** int(bits) for value in values.split(",")]
@@ -142,9 +123,9 @@ class Program:
         else:
             self._addresses[function, name] = self._local_bytes
             self._local_bytes += (size + 15) // 16 * 16
-        return name
+        return str(name)
 
-    def _decode(self, body):
+    def _decode(self, body: str) -> None:
         for statement in re.sub(r"(?m)^([\w$]+:)", r"\1;", body).split(";"):
             text = " ".join(statement.lstrip("{} \t\n").split())
             if text.endswith(":"):
@@ -153,14 +134,14 @@ class Program:
                 self._declare(text, self._function)
             elif text and not text.startswith((".reg", ".pragma")):
                 self._text = text
-                guard, opcode, rest = re.fullmatch(r"(?:@(\S+) )?(\S+) ?(.*)", text).groups()
+                guard, opcode, rest = _groups(r"(?:@(\S+) )?(\S+) ?(.*)", text)
                 name, *parts = opcode.split(".")
                 if name == "call":
-                    self._call(*re.fullmatch(r"(?:\((\w+)\), )?([\w$]+), \((.*)\)", rest).groups())
+                    self._call(*_groups(r"(?:\((\w+)\), )?([\w$]+), \((.*)\)", rest))
                 else:
                     self._instruction(guard, name, parts, re.findall(r"\{[^}]*\}|[^, ]+", rest))
 
-    def _call(self, result, function, arguments):
+    def _call(self, result: str | None, function: str, arguments: str) -> None:
         """A function's parameters are local memory, and no function calls itself."""
         names = [(self._function, name) for name in filter(None, [result, *re.findall(r"\w+", arguments)])]
         pairs = list(zip(names, self._signatures[function], strict=True))
@@ -170,12 +151,12 @@ class Program:
         for own, theirs in pairs[: bool(result)]:
             self._copy(theirs, own)
 
-    def _copy(self, source, target):
+    def _copy(self, source: object, target: object) -> None:
         cells = [self._register("copy"), self._register("copy2")]
         for operation, name in (("ld", source), ("st", target)):
             self._add(operation, space=2, count=2, destinations=cells, offset=self._addresses[name])
 
-    def _instruction(self, guard, name, parts, operands):
+    def _instruction(self, guard: str | None, name: str, parts: list[str], operands: list[str]) -> None:
         types = [
             (0, 1) if p == "pred" else (_KINDS[p[0]], int(p[1:]))
             for p in parts
@@ -187,7 +168,7 @@ class Program:
             if not re.fullmatch(r"pred|[busf]\d+|v[24]|warp", p) and p not in {*_SPACES, *IGNORED}
         ]
         flags = sum(1 << FLAGS.index(flag) for part in others for flag in _MEANINGS.get(part, part).split())
-        fields = {
+        fields: dict[str, Any] = {
             "guard": guard,
             "flags": flags,
             "types": types,
@@ -206,16 +187,25 @@ class Program:
             fields["space"] -= "param" in parts and sources[0] not in self._parameters
         if name == "mov" and "{" in destination + sources[0]:
             name = "unpack" if "{" in destination else "pack"
-        destinations, sources = (
+        written, read = (
             [self._operand(part) for part in re.findall(r"[^{}, ]+", text)]
             for text in (destination.partition("|")[0], ",".join(sources))
         )
-        count = len(sources if name == "pack" else destinations)
-        return self._add(name, count=count, destinations=destinations, sources=sources, **fields)
+        count = len(read if name == "pack" else written)
+        return self._add(name, count=count, destinations=written, sources=read, **fields)
 
     def _add(
-        self, name, guard=None, flags=0, types=(), space=0, count=1, offset=0, destinations=(), sources=()
-    ):
+        self,
+        name: str,
+        guard: str | None = None,
+        flags: int = 0,
+        types: Sequence[tuple[int, int]] = (),
+        space: int = 0,
+        count: int = 1,
+        offset: object = 0,
+        destinations: Sequence[int] = (),
+        sources: Sequence[int] = (),
+    ) -> None:
         (kind, bits), source_type = [*types, (0, 64), (0, 64)][:2]
         guarded = (self._register(guard.lstrip("!")), guard.startswith("!")) if guard else (0, 0)
         operands = *[*destinations, 0, 0, 0, 0][:4], *[*sources, *[self._constant(0)] * 4][:4]
@@ -235,7 +225,7 @@ class Program:
         )
         self._lines.append(self._text)
 
-    def _operand(self, text):
+    def _operand(self, text: str) -> int:
         if text[:2] in ("0f", "0F", "0d", "0D"):
             return self._constant(int(text[2:], 16))
         if text[0] in "-0123456789":
@@ -243,9 +233,9 @@ class Program:
         address = self._addresses.get((self._function, text), self._addresses.get(text))
         return self._register(text) if address is None else self._constant(address)
 
-    def _register(self, name, function=None):
+    def _register(self, name: str, function: str | None = None) -> int:
         key = name if name in self._registers else (function or self._function, name)
         return self._registers.setdefault(key, len(self._registers))
 
-    def _constant(self, value):
+    def _constant(self, value: int) -> int:
         return ~self._constants.setdefault(value % 2**64, len(self._constants))

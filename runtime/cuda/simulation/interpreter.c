@@ -1,4 +1,4 @@
-/* Runs PTX that simulator.py has decoded.
+/* Runs PTX that programs.py has decoded.
 
    Each thread runs until it must wait, so that a missing barrier gives stale values in one of the two orders.
    Every access is checked against the live allocations, and for its alignment. */
