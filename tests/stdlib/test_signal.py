@@ -129,3 +129,9 @@ def test_exact_keeps_subnormals():
         "pub fn f(x: [float; T]) { y[-1] = 0.0; y[t in 0..T] = 0.5 * y[t - 1] + x[t]; y }"
     ).f.options(exact=True)
     assert decay(np.r_[1.0, np.zeros(1074)])[-1] == np.finfo(float).smallest_subnormal
+
+
+@pytest.mark.parametrize(("taps", "poles"), [(6, 2), (2, 6)])
+def test_lfilter_passes_its_state_through_pieces_shorter_than_its_order(taps, poles):
+    b, a, x, zi = normal(taps, poles, 3, 5)
+    assert_agree(signal.lfilter(b, a, x, zi=zi), scipy.signal.lfilter(b, a, x, zi=zi))
