@@ -37,6 +37,8 @@ class TreeBuilder(Transformer_NonRecursive[Token, tree.Module]):
     def __init__(self, source: SourceText) -> None:
         super().__init__(visit_tokens=False)
         self._source = source
+        # Lark would wrap a method anew for each node.
+        vars(self).update({rule: getattr(self, rule) for rule in vars(TreeBuilder) if rule[0] != "_"})
 
     def _span(self, meta: Meta) -> Span:
         return self._source.span(meta.start_pos, meta.end_pos)

@@ -15,7 +15,7 @@ from einc.grammar.tables import lark_parser
 from einc.runtime.errors import Diagnostic, EincError, Span, error
 
 MAX_CHARACTERS = 1_000_000
-MAX_TOKENS = 60_000
+MAX_TOKENS = 40_000
 
 _TOKENS_BETWEEN_CHECKS = 2000
 _WHEN_TOO_LONG = "pass data as arguments, or split the file with `use`"

@@ -30,7 +30,7 @@ class PostLexer(PostLex):
 
 def ends_operand(token: Token) -> bool:
     closing = (")", "]", "}", "true", "false", "none")
-    return token.type in ("NAME", "NUMBER", "STRING", "FIELD") or token in closing
+    return token.type in ("NAME", "NUMBER", "STRING", "FIELD") or token.value in closing
 
 
 def _check_name(token: Token) -> Token:
@@ -54,12 +54,14 @@ def _attach_docs(tokens: Iterator[Token]) -> Iterator[Token]:
             lines.append(offsets(token))
             continue
         yield token
-        if token == "fn":
+        # A token compares several times slower than its text.
+        text = token.value
+        if text == "fn":
             yield Token.new_borrow_pos("DOC", tuple(lines), token)
-        in_attribute = in_attribute or token == "#["
-        if not (in_attribute or token in ("pub", "\n")):
+        in_attribute = in_attribute or text == "#["
+        if not (in_attribute or text in ("pub", "\n")):
             lines = []
-        in_attribute = in_attribute and token != "]"
+        in_attribute = in_attribute and text != "]"
 
 
 def _end_statements(tokens: Iterator[Token]) -> Iterator[Token]:
@@ -73,15 +75,16 @@ def _end_statements(tokens: Iterator[Token]) -> Iterator[Token]:
             if complete and line_break is None and brackets[-1:] in ([], ["{"]):
                 line_break = token
             continue
-        negation = token == "-" and following.type != "BREAK" and following.start_pos == token.end_pos
-        if line_break is not None and (negation or token not in _GOES_ON):
+        text = str(token)
+        negation = text == "-" and following.type != "BREAK" and following.start_pos == token.end_pos
+        if line_break is not None and (negation or text not in _GOES_ON):
             yield line_break.update(type="SEMICOLON")
         line_break = None
 
-        if token in CLOSERS:
-            brackets.append(token)
-        elif token in CLOSERS.values() and brackets:
+        if text in CLOSERS:
+            brackets.append(text)
+        elif text in CLOSERS.values() and brackets:
             brackets.pop()
-        yield token.update(type="REV") if (previous, token, following) == ("in", "rev", "(") else token
-        complete = ends_operand(token) or (previous, token) == ("::", "*")
-        previous = token
+        yield token.update(type="REV") if (previous, text, following) == ("in", "rev", "(") else token
+        complete = ends_operand(token) or (previous, text) == ("::", "*")
+        previous = text

@@ -369,9 +369,10 @@ class Module(Node):
 def children(node: Node) -> Iterator[Node]:
     """The nodes directly under `node`, in the order of its fields."""
     for value in vars(node).values():
-        for item in value if isinstance(value, tuple) else (value,):
-            if isinstance(item, Node):
-                yield item
+        if isinstance(value, Node):
+            yield value
+        elif isinstance(value, tuple):
+            yield from [item for item in value if isinstance(item, Node)]
 
 
 def walk(node: Node) -> Iterator[Node]:

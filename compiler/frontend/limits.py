@@ -9,11 +9,11 @@ from contextlib import contextmanager
 from einc.runtime.errors import Diagnostic, EincError, Span, error
 
 # The size of a kernel with its calls inlined and its lists unrolled. An operation counts 1.
-MAX_OPERATIONS = 25_000
+MAX_OPERATIONS = 20_000
 NAME_COST = 0.2
-FAMILY_COST = 5
+FAMILY_COST = 10
 # The same, with each pass over a recurrence counted.
-MAX_EFFORT = 200_000
+MAX_EFFORT = 40_000
 MAX_NESTED_RECURRENCES = 6
 # Expressions inside each other, through calls.
 MAX_NESTING = 400
