@@ -18,7 +18,7 @@ from einc.compiler.ir.phases import FIRST_STEP
 from einc.compiler.ir.traversal import free_indices, sizes_in
 from einc.compiler.transform.contractions import products
 from einc.compiler.transform.editing import arithmetic
-from einc.compiler.transform.timelines import preferred_time_axis
+from einc.compiler.transform.timelines import breadth, preferred_time_axis
 
 # One axis of each family, by name.
 Axis = Mapping[str, int]
@@ -153,9 +153,10 @@ class Grouping:
         return sorted(a.equations + b.equations, key=self.place.__getitem__)
 
     def _grow_time_loops(self) -> None:
-        # Each takes its own base cases first, before another loop can take them for readers.
-        for neighbours in (False, True):
-            for group in list(self.graph):
+        # Each takes its own base cases and edges first, before another loop can take them for readers.
+        broadest_first = sorted(self.graph, key=lambda group: -breadth(group.equations))
+        for neighbours, groups in ((False, broadest_first), (True, list(self.graph))):
+            for group in groups:
                 while group in self.graph and group.time and self._pull_one(group, group.time, neighbours):
                     pass
 

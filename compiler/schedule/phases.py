@@ -152,9 +152,7 @@ class _Segment:
     def _define(self, name: str, like: Family, *pieces: tuple[tuple[Affine, ...], Expr]) -> None:
         reverse = frozenset[int]().union(*(equation.reverse for equation in like.equations))
         equations = tuple(Equation(name, domain, body, like.origin.span, reverse) for domain, body in pieces)
-        self.cuts.families[name] = replace(
-            like, name=name, equations=equations, origin=replace(like.origin, name=""), required=False
-        )
+        self.cuts.families[name] = _unnamed(replace(like, name=name, equations=equations))
 
     def _member(self, name: str) -> None:
         family, axis = self.cuts.program.families[name], self.loop.axes[name]
@@ -209,9 +207,7 @@ class _Segment:
             )
             start, stop = (start, stop + window) if owner.reverse else (first, stop)
         own = replace(_narrowed(family, axis, start, stop), name=name, equations=tuple(equations))
-        if name != source:
-            own = replace(own, origin=replace(own.origin, name=""), required=False)
-        self.cuts.families[name] = own
+        self.cuts.families[name] = own if name == source else _unnamed(own)
 
     def _sum(self, name: str, depth: int) -> None:
         family = self._reading(name, self.loop)
@@ -239,6 +235,11 @@ class _Segment:
             self.slots.append(Slot(name, store, self.cut.count + 1, boundary))
         else:
             self.slots.append(Slot(name, store, integer(2), build.op("bitand", boundary, integer(1))))
+
+
+def _unnamed(family: Family) -> Family:
+    """As a copy: the checks, and the flag that stops it, are the original's."""
+    return replace(family, origin=replace(family.origin, name=""), required=False, settling=None)
 
 
 def _narrowed(family: Family, axis: int, start: Affine, stop: Affine) -> Family:

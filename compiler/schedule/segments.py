@@ -91,7 +91,10 @@ def _loops(program: Program, facts: Facts) -> list[Loop]:
         members = [program.families[name] for name in loop.axes]
         inner = [reach for reaches in loop.reaches.values() for reach in reaches if reach.family in loop.axes]
         return all(reach.behind(loop.reverse) is not None for reach in inner) and not any(
-            claims[family.name] > 1 or family.settling or family.sampling for family in members
+            claims[family.name] > 1
+            or (family.settling and family.settling.axis == loop.axes[family.name])
+            or family.sampling
+            for family in members
         )
 
     return [loop for loop in found if can_be_cut(loop)]

@@ -1,6 +1,8 @@
 """Turn a reduction over the steps of a recurrence into a recurrence, which can join its time loop.
 
 s = sum[t](h[t])      ->      a[-1] = 0; a[t] = a[t - 1] + h[t]; s = a[T - 1]
+
+So is a read of one step that data choose, as in `h[n[b] - 1, b]`: it keeps that step as it passes.
 """
 
 from collections.abc import Callable
@@ -11,7 +13,7 @@ from einc.compiler.ir import build
 from einc.compiler.ir.equations import Program
 from einc.compiler.ir.expressions import FALSE, TRUE, Affine, Expr, Read, Reduce, Variable, index, integer
 from einc.compiler.ir.operators import is_float
-from einc.compiler.ir.traversal import free_indices, reads, substitute
+from einc.compiler.ir.traversal import free_indices, fresh_name, reads, substitute
 from einc.compiler.transform.contractions import is_outer_product, operands, outer_products
 from einc.compiler.transform.editing import between
 from einc.compiler.transform.extraction import Extractor, Scope, Site
@@ -35,6 +37,8 @@ def running_reductions(program: Program, exact: bool, waits: Waits | None = None
     }
 
     def rule(node: Expr, scope: Scope) -> Expr | None:
+        if isinstance(node, Read) and node.array in timelines.of and not extractor.recurs(node, scope):
+            return _picked(node, scope, extractor, timelines)
         if not isinstance(node, Reduce) or extractor.recurs(node, scope):
             return None
         following = timelines.following((node.body, node.where), node.index)
@@ -60,6 +64,28 @@ def running_reductions(program: Program, exact: bool, waits: Waits | None = None
         return Running(extractor, site, node, start + shift, stop + shift, shift, following.reverse).result()
 
     return extractor.rewritten(rule) if timelines.of else program
+
+
+def _picked(read: Read, scope: Scope, extractor: Extractor, timelines: Timelines) -> Expr | None:
+    """Only where each line of cells along time is read once, at a step that is known beforehand."""
+    source, axis = extractor.families[read.array], timelines.of[read.array].axis
+    at, others = read.subscripts[axis], read.subscripts[:axis] + read.subscripts[axis + 1 :]
+    if not reads(at) or source.settling or source.name in extractor.program.outputs:
+        return None
+    if not all(isinstance(each, Affine) for each in others):
+        return None
+    if not all(index(name) in others for name in free_indices(read)):
+        return None
+    name = fresh_name(source.indices[axis], {span.name for span in scope.ranges}.__contains__)
+    term = replace(read, subscripts=(*others[:axis], index(name), *others[axis:]))
+    start, stop = source.lower[axis], source.upper[axis]
+    search = Reduce("sum", name, start, stop, term, build.op("eq", index(name), at))
+    site = extractor.site(read, scope)
+    following = site and timelines.following((term, at, site.guard), name)
+    if not site or not following:
+        return None
+    site = _laid_out_as_read(site, search)
+    return Running(extractor, site, search, start, stop, integer(0), following.reverse).last_term()
 
 
 def _laid_out_as_read(site: Site, node: Reduce) -> Site:
@@ -136,6 +162,13 @@ class Running:
         total = self._previous(name, first.dtype)
         self._recurrence(name, first, build.select(self.counts, build.op(operator, total, self.term), total))
         return self._last(name, first)
+
+    def last_term(self) -> Expr:
+        """Of those that count."""
+        name, nothing = self.extractor.name(self.site, "picked"), build.const(0, self.node.dtype)
+        held = build.select(self.counts, self.term, self._previous(name, nothing.dtype))
+        self._recurrence(name, nothing, held)
+        return self._last(name, nothing)
 
     def at_the_best(self, value: Expr) -> Expr:
         """For `argmax` and `argmin`: what `value`, which has the same index, is at the term they find."""

@@ -9,7 +9,7 @@ from einc.compiler.analysis.dependences import Dependence, circles, dependences
 from einc.compiler.analysis.facts import Facts
 from einc.compiler.analysis.order import TimeAxis, time_axes
 from einc.compiler.ir.equations import Equation, Program
-from einc.compiler.ir.expressions import Affine, Expr, index
+from einc.compiler.ir.expressions import Affine, Expr, index, integer
 from einc.compiler.ir.traversal import free_indices, reads, sizes_in
 from einc.compiler.transform.editing import uses
 
@@ -58,6 +58,16 @@ def preferred_time_axis(
     return best
 
 
+def breadth(equations: Iterable[Equation]) -> int:
+    """The most axes along which one of the equations has more than one cell."""
+
+    def long_axes(domain: Sequence[Affine]) -> int:
+        pinned = {free_indices(a) for a in domain for b in domain if a + b == integer(0)}
+        return len(frozenset[str]().union(*map(free_indices, domain))) - len(pinned - {frozenset()})
+
+    return max(long_axes(equation.domain) for equation in equations)
+
+
 @dataclass(frozen=True)
 class Timeline:
     """`axis` advances with the recurrences numbered in `sources`."""
@@ -82,7 +92,9 @@ class Timelines:
         self._waits: dict[str, frozenset[int]] = {}
         edges = dependences(program, facts)
         free = {name: range(len(family.indices)) for name, family in program.families.items()}
-        for number, (component, _) in enumerate(circles(program.equations, edges)):
+        components = [component for component, _ in circles(program.equations, edges)]
+        # The inside of a table has the last word, over an edge that runs along its other axis.
+        for number, component in sorted(enumerate(components), key=lambda each: breadth(each[1])):
             time = preferred_time_axis(program, component, edges, free)
             for equation in component:
                 self.of[equation.family] = Timeline(
