@@ -8,10 +8,10 @@ from typing import TypeAlias
 import numpy as np
 
 from einc.compiler.analysis.facts import Facts
-from einc.compiler.analysis.formulas import all_of, any_of, negate
+from einc.compiler.analysis.formulas import Formula, all_of, any_of, negate
 from einc.compiler.ir import traversal
 from einc.compiler.ir.equations import Equation, Family
-from einc.compiler.ir.expressions import Affine, Variable, index
+from einc.compiler.ir.expressions import Affine, Read, Variable, index
 
 Domain: TypeAlias = tuple[Affine, ...]
 
@@ -116,3 +116,10 @@ def _literal_ends(domain: Domain, indices: Sequence[str]) -> list[tuple[float, .
             case ((Variable(name, False), -1),):
                 highs[name] = min(highs[name], member.constant)
     return list(zip(lows.values(), highs.values(), strict=True))
+
+
+def is_defined(family: Family, read: Read) -> Formula:
+    """Where a read takes a cell of one of the family's equations."""
+    position = zip(family.indices, read.subscripts, strict=True)
+    values = {Variable(name): at for name, at in position if isinstance(at, Affine)}
+    return any_of(all_of(m.substitute(values) for m in equation.domain) for equation in family.equations)

@@ -84,7 +84,8 @@ class Family:
     where its surroundings run and is never read elsewhere, so it has no holes to fill. A `required` family
     is computed though nothing reads it, for the checks in it. A `specialised` one has ranges in which a
     caller has put numbers, or one size, for several sizes. Along the `scattered` axes its cells are not
-    computed one by one, since each term of its sum says which cell it belongs to.
+    computed one by one, since each term of its sum says which cell it belongs to. A `ceiling` is
+    an integer for which any larger one would do as well.
     """
 
     name: str
@@ -101,6 +102,7 @@ class Family:
     sampling: Sampling | None = None
     specialised: bool = False
     scattered: frozenset[int] = frozenset()
+    ceiling: bool = False
 
 
 @dataclass(frozen=True)

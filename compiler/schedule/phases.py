@@ -21,14 +21,15 @@ from einc.compiler.analysis.facts import Facts
 from einc.compiler.analysis.limits import limit_sizes
 from einc.compiler.ir import build
 from einc.compiler.ir.equations import Equation, Family, Program
-from einc.compiler.ir.expressions import Affine, Expr, Read, Reduce, integer, size
+from einc.compiler.ir.expressions import Affine, Expr, Reduce, integer, size
 from einc.compiler.ir.intervals import greatest, least
 from einc.compiler.ir.phases import FIRST_STEP, SEGMENT, Phase, Segments, Slot
-from einc.compiler.ir.traversal import rewrite, sizes_in
+from einc.compiler.ir.traversal import sizes_in
 from einc.compiler.schedule.cuts import Cuts
 from einc.compiler.schedule.segments import Loop, segmented_loops
 from einc.compiler.transform.contractions import nested_sums, with_inner_sum
-from einc.compiler.transform.editing import all_sizes, between, cell, uses, with_bodies
+from einc.compiler.transform.editing import all_sizes, between, cell, uses
+from einc.compiler.transform.naming import redirected
 from einc.compiler.transform.prune import needed
 
 
@@ -44,7 +45,7 @@ def phases(program: Program, facts: Facts, exact: bool) -> tuple[Program, list[P
     wholes = {name: whole for segment in segments for name, whole in segment.wholes.items()}
     inside = {name for segment in segments for name in segment.own}
     families = {
-        name: family if name in inside else _redirected(family, wholes)
+        name: family if name in inside else redirected(family, wholes)
         for name, family in cuts.families.items()
     }
     whole = replace(extracted, families=families, outputs=tuple(wholes.get(n, n) for n in program.outputs))
@@ -88,15 +89,6 @@ def _part(whole: Program, names: Collection[str]) -> Program:
     part = replace(whole, families=families, outputs=tuple(name for name in whole.outputs if name in names))
     live = needed(replace(part, outputs=tuple(names)), uses(part))
     return limit_sizes(replace(part, families={name: f for name, f in families.items() if name in live}))
-
-
-def _redirected(family: Family, names: dict[str, str]) -> Family:
-    def rule(node: Expr) -> Expr:
-        return (
-            replace(node, array=names[node.array]) if isinstance(node, Read) and node.array in names else node
-        )
-
-    return with_bodies(family, lambda equation: rewrite(equation.body, rule))
 
 
 def _with_axis(values: tuple[Affine, ...], axis: int, value: Affine) -> tuple[Affine, ...]:
@@ -180,7 +172,7 @@ class _Segment:
         """A family of `owner` that reads this segment's steps where it can."""
         nearby = {reach.family for reach in owner.nearby(name)}
         again = {source: copy for source, copy in self.again.items() if source in nearby}
-        return _redirected(self.cuts.program.families[name], self.outside | again)
+        return redirected(self.cuts.program.families[name], self.outside | again)
 
     def _steps(self, source: str, name: str, owner: Loop) -> None:
         """The steps of this segment, and those before it that they read."""

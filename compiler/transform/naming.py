@@ -1,10 +1,10 @@
-"""Names for the indices of families that a transformation adds."""
+"""Names for the families that a transformation adds, and for their indices."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from einc.compiler.ir.equations import Family
-from einc.compiler.ir.expressions import Expr, Reduce, Variable, index
+from einc.compiler.ir.expressions import Expr, Read, Reduce, Variable, index
 from einc.compiler.ir.traversal import free_indices, fresh_name, rewrite, substitute, walk
 from einc.compiler.transform.editing import with_bodies
 
@@ -36,3 +36,14 @@ def unshadowed(family: Family) -> Family:
 
 def _reduced_in(*roots: Expr) -> set[str]:
     return {node.index for node in walk(*roots) if isinstance(node, Reduce)}
+
+
+def redirected(family: Family, names: Mapping[str, str]) -> Family:
+    """The family reading other arrays in place of some."""
+
+    def rule(node: Expr) -> Expr:
+        if isinstance(node, Read) and node.array in names:
+            return replace(node, array=names[node.array])
+        return node
+
+    return with_bodies(family, lambda equation: rewrite(equation.body, rule))

@@ -10,8 +10,10 @@ from einc.compiler.ir.equations import Family, Input, Program
 from einc.compiler.ir.expressions import TRUE, Check, Dim, Expr, Read
 from einc.compiler.ir.operators import is_float
 from einc.compiler.ir.traversal import fresh_name, walk
+from einc.compiler.transform.derivative.activity import Activity
 from einc.compiler.transform.derivative.keeping import backward_part, forward_part, kept_families
 from einc.compiler.transform.derivative.reverse import Seed, adjoints
+from einc.compiler.transform.derivative.shortening import shortened
 from einc.compiler.transform.derivative.tangent import Direction, tangents
 from einc.compiler.transform.derivative.written import expand_derivatives
 from einc.compiler.transform.prune import prune
@@ -32,7 +34,9 @@ from einc.runtime.transforms import (
 
 
 def transformed(program: Program, signature: Signature) -> Program:
-    program = expand_derivatives(program)
+    program = expand_derivatives(
+        program, may_shorten=not any(isinstance(t, Streamed) for t in signature.transforms)
+    )
     for transform in signature.transforms:
         program = _applied(program, transform)
     return program
@@ -43,18 +47,25 @@ def _applied(program: Program, transform: Transform) -> Program:
         case Streamed():
             return streamed(program, transform)
         case Gradient():
-            return _replaying(_gradient(program, transform), transform.checkpoint)
+            return _replaying(_gradient(_shortened(program, transform), transform), transform.checkpoint)
         case Pullback(wrt, seeded):
-            return _replaying(_pullback(_checks_kept(program), wrt, seeded), transform.checkpoint)
+            program = _shortened(_checks_kept(program), transform)
+            return _replaying(_pullback(program, wrt, seeded), transform.checkpoint)
         case Forward():
-            return forward_part(program, _kept(program, transform))
+            return forward_part(program, _kept(_shortened(program, transform), transform))
         case Backward(forward, seeded):
+            program = _shortened(program, forward)
             joint = replace(_pullback(program, forward.wrt, seeded), warnings=())
             return _replaying(backward_part(program, joint, _kept(program, forward)), forward.checkpoint)
         case Tangent(wrt):
             return _tangent(program, wrt)
         case Batched(axes):
             return batched(program, axes)
+
+
+def _shortened(program: Program, request: Gradient | Pullback | Forward) -> Program:
+    active = Activity(program, _float_inputs(program, request.wrt), program.outputs).arrays
+    return shortened(program, active, request.checkpoint)
 
 
 def _kept(program: Program, request: Forward) -> list[str]:

@@ -15,9 +15,22 @@ from einc.compiler.analysis import analyse_again
 from einc.compiler.analysis.wording import escape, listed, title
 from einc.compiler.ir import build
 from einc.compiler.ir.equations import Equation, Family, Input, Origin, Program
-from einc.compiler.ir.expressions import TRUE, Affine, Check, Dim, Expr, Read, Variable, index, integer, size
+from einc.compiler.ir.expressions import (
+    TRUE,
+    Affine,
+    Check,
+    Dim,
+    Expr,
+    Read,
+    Reduce,
+    Variable,
+    index,
+    integer,
+    size,
+)
 from einc.compiler.ir.traversal import fresh_name, reads, rewrite, sizes_in, substitute
-from einc.compiler.transform.editing import all_sizes, between, box, cell, uses, with_bodies
+from einc.compiler.transform.derivative.shortening import uses_but_for_ceilings
+from einc.compiler.transform.editing import all_sizes, between, box, cell, with_bodies
 from einc.compiler.transform.naming import index_names
 from einc.compiler.transform.prune import prune
 from einc.runtime.errors import Diagnostic, error
@@ -27,7 +40,7 @@ def batched(program: Program, axes: Sequence[int | None]) -> Program:
     """`axes` holds the new axis of each input that gets one. It is first in every output."""
     program = prune(program)
     given = {each.name: axis for each, axis in zip(program.inputs, axes, strict=True) if axis is not None}
-    graph = uses(program)
+    graph = uses_but_for_ceilings(program)
     mapped = {name: 0 for source in given for name in nx.descendants(graph, source)} | given
     _refuse_mapped_extents(program, given, mapped, graph)
     result = _Batch(program, given, mapped).program()
@@ -118,6 +131,10 @@ class _Batch:
 
     def _family(self, family: Family) -> Family:
         family = with_bodies(family, lambda equation: self._expression(equation.body))
+        if family.ceiling:
+            return with_bodies(
+                family, lambda e: Reduce("max", self._name, integer(0), self._length, e.body, TRUE)
+            )
         if family.name not in self._mapped:
             return family
         equations = (

@@ -141,6 +141,40 @@ PROGRAMS = {
         """,
         {"a": np.array([1.01, 2.0, 30.0])},
     ),
+    "stopping long before the bound": (
+        """
+        let x[0, b] = a[b]
+        let v[0, b in 0..len(a)] = 1.0
+        let v[k in 1..1000000000000, b] = v[k - 1, b] * 0.9 + sin(x[k - 1, b])
+        let x[k in 1..1000000000000, b] = x[k - 1, b] * 0.6 + 0.01 * v[k, b] until x[k, b] < 0.5
+        let y[b] = x[999999999999, b] * v[2, b] + sum[k in 0..9](v[k, b]) + x[at[b], b]
+        """,
+        {"a": np.array([0.4, 2.0, 3.0]), "at": np.array([5, 1, 700])},
+    ),
+    "stopping in reverse, round another stop": (
+        """
+        let g[n] = a
+        let g[k in rev(0..n)] = {
+            let pull[j in 0..2] = sin(a * j + (n - k)) / 9.0
+            let r[0] = g[k + 1] + sum[j](pull[j])
+            let r[i in 1..40] = 0.5 * (r[i - 1] + g[k + 1] / r[i - 1]) until abs(r[i] - r[i - 1]) < 0.1
+            r[39]
+        } until g[k] < 1.3
+        let y = g[0] * g[n - 1]
+        """,
+        {"a": 9.0, "n": 10**12},
+    ),
+    "stopping within each step": (
+        """
+        let h[-1, b in 0..2] = 0.0
+        let h[t in 0..len(x), b in 0..2] = {
+            let g[0] = h[t - 1, b]
+            let g[k in 1..1000000] = 0.5 * tanh(g[k - 1] + x[t] + b) until abs(g[k] - g[k - 1]) < 0.05
+            g[999999]
+        }
+        """,
+        {"x": np.array([0.3, -1.0, 2.0])},
+    ),
     "a recurrence in a step": (
         """
         let h[0] = 1.0

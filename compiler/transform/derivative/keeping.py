@@ -15,7 +15,8 @@ from einc.compiler.ir import build
 from einc.compiler.ir.equations import Equation, Family, Input, Program
 from einc.compiler.ir.expressions import TRUE, Affine, Check, Dim, Expr, Read, Variable, index, integer, size
 from einc.compiler.ir.operators import is_float
-from einc.compiler.ir.traversal import fresh_name, rewrite
+from einc.compiler.ir.traversal import fresh_name, rewrite, sizes_in
+from einc.compiler.transform.derivative.shortening import uses_but_for_ceilings
 from einc.compiler.transform.editing import all_sizes, between, cell, uses, with_bodies
 from einc.compiler.transform.histories import is_worth_replaying, long_axes, long_loops
 from einc.compiler.transform.prune import prune
@@ -24,8 +25,9 @@ from einc.runtime.errors import Diagnostic
 
 def kept_families(primal: Program, joint: Program, checkpoint: bool) -> list[str]:
     """`joint` has the families of `primal` and their adjoints, and the gradients as its outputs."""
-    graph = uses(prune(_unchecked(joint)))
-    forward = graph.subgraph(name for name in graph if name in primal.families)
+    joint = prune(_unchecked(joint))
+    graph = uses(joint)
+    forward = uses_but_for_ceilings(joint).subgraph(name for name in graph if name in primal.families)
     backward = {name for name in graph if name not in primal.arrays}
     sizes = all_sizes(joint)
     free = {name for name in forward if _is_its_own_copy(primal, joint.families[name])}
@@ -33,7 +35,7 @@ def kept_families(primal: Program, joint: Program, checkpoint: bool) -> list[str
         name
         for name in forward
         if not checkpoint and name not in sizes and _reads_arrays(joint, graph, name)
-        if not is_worth_replaying(primal, name)
+        if not is_worth_replaying(primal, name) and not _takes_its_shape_from_data(joint, graph, name)
     }
     worth = free | {name for name in candidates if _is_dear(joint.families[name], forward)}
     # What is left of a recurrence would still have to run.
@@ -59,6 +61,12 @@ def _is_its_own_copy(primal: Program, family: Family) -> bool:
 
 def _reads_arrays(program: Program, graph: "nx.DiGraph[str]", name: str) -> bool:
     return any(program.arrays[source].shape for source in (name, *nx.ancestors(graph, name)))
+
+
+def _takes_its_shape_from_data(program: Program, graph: "nx.DiGraph[str]", name: str) -> bool:
+    """A framework that traces the forward pass could not hold such an array."""
+    family = program.families[name]
+    return any(_reads_arrays(program, graph, each) for each in sizes_in(*family.lower, *family.upper))
 
 
 def _is_dear(family: Family, graph: "nx.DiGraph[str]") -> bool:

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from einc.compiler.analysis.facts import Facts
-from einc.compiler.analysis.formulas import Formula, all_of, any_of
+from einc.compiler.analysis.regions import is_defined
 from einc.compiler.ir import build
 from einc.compiler.ir.equations import Equation, Family, Program
-from einc.compiler.ir.expressions import TRUE, Affine, Expr, Op, Read, Reduce, Select, Variable
+from einc.compiler.ir.expressions import TRUE, Expr, Op, Read, Reduce, Select
 from einc.compiler.ir.traversal import children, free_indices, fresh_name, reads, with_children
 from einc.compiler.transform.derivative.scopes import Scope, Total, summed
 from einc.compiler.transform.editing import arithmetic, cell
@@ -91,7 +91,7 @@ class Parts:
         families = self._program.families
         partial = [read for read in reads(node) if read.array in families and families[read.array].partial]
         return cannot_fail(node, scope.domain, self._program, self._facts) and all(
-            self._facts.holds(_is_defined(families[read.array], read), scope.domain) for read in partial
+            self._facts.holds(is_defined(families[read.array], read), scope.domain) for read in partial
         )
 
     def _home(self, node: Expr, scope: Scope) -> Scope:
@@ -102,9 +102,3 @@ class Parts:
 
     def _known(self, node: Expr, scope: Scope) -> Expr | None:
         return next((value for home, value in self._made.get(node, ()) if home.covers(scope)), None)
-
-
-def _is_defined(family: Family, read: Read) -> Formula:
-    position = zip(family.indices, read.subscripts, strict=True)
-    values = {Variable(name): at for name, at in position if isinstance(at, Affine)}
-    return any_of(all_of(m.substitute(values) for m in equation.domain) for equation in family.equations)

@@ -13,21 +13,30 @@ from einc.compiler.ir.traversal import reads, rewrite
 from einc.compiler.transform.derivative.activity import Activity
 from einc.compiler.transform.derivative.directions import directed
 from einc.compiler.transform.derivative.reverse import Seed, adjoints
+from einc.compiler.transform.derivative.shortening import shortened
 from einc.compiler.transform.derivative.tangent import tangents
 from einc.compiler.transform.editing import with_bodies
 from einc.runtime.errors import EincError, error
 
 
-def expand_derivatives(program: Program) -> Program:
+def expand_derivatives(program: Program, may_shorten: bool = False) -> Program:
+    """Unless it `may_shorten` recurrences that stop early, no new size depends on data."""
     while program.derivatives:
-        program = _expanded(program, _innermost(program))
+        wanted = _innermost(program)
+        if may_shorten and not program.families[wanted.of].indices:
+            program = shortened(program, _between(program, wanted))
+        program = _expanded(program, wanted)
     return program
+
+
+def _between(program: Program, wanted: Derivative) -> frozenset[str]:
+    return Activity(program, [wanted.by], [wanted.of], wanted.through).arrays
 
 
 def _innermost(program: Program) -> Derivative:
     """One that passes through no other."""
     for wanted in program.derivatives:
-        between = Activity(program, [wanted.by], [wanted.of], wanted.through).arrays
+        between = _between(program, wanted)
         if between.isdisjoint(other.result for other in program.derivatives):
             return wanted
         if wanted.result in between:

@@ -1,0 +1,82 @@
+"""Checkpoints, and recurrences that stop early: the right gradients, in the memory that is promised."""
+
+import numpy as np
+import pytest
+
+import einc
+from benchmarks.rows import ROWS
+
+m = einc.compile("""
+pub fn table(x: [float; T], w: [float; B]) {
+    let D[-1, j in -1..B] = if j == -1 { 0.0 } else { inf }
+    let D[i in 0..T, -1] = inf
+    let D[i in 0..T, j in 0..B] = (x[i] - w[j]) ** 2 + min(D[i - 1, j], D[i, j - 1], D[i - 1, j - 1])
+    D[T - 1, B - 1]
+}
+pub fn layers(x: [float; T], w: [float; B]) {
+    let h[-1, l in 0..B] = 0.0
+    let h[t in 0..T, -1] = x[t]
+    let h[t in 0..T, l in 0..B] = sin(0.1 * w[l] * h[t - 1, l] + h[t, l - 1])
+    sum[t in 0..T](h[t, B - 1])
+}
+pub fn last_valid_step(x: [float; T], w: [float; B]) {
+    let length[b] = mod(floor(1000.0 * w[b]) as int, T + 1)
+    let h[-1, b in 0..B] = w[b]
+    let h[t in 0..T, b] = tanh(w[b] * h[t - 1, b] + x[t])
+    sum[b](h[length[b] - 1, b])
+}
+pub fn both_directions(x: [float; T], w: [float; B]) {
+    let h[-1, b in 0..B] = 0.0
+    let h[t in 0..T, b] = tanh(w[b] * h[t - 1, b] + x[t])
+    let g[T, b in 0..B] = 0.0
+    let g[t in rev(0..T), b] = tanh(w[b] * g[t + 1, b] + h[t, b])
+    sum[t in 0..T, b](g[t, b] * h[t, b])
+}
+pub fn stopping_in_a_step(x: [float; T], w: [float; B]) {
+    let h[-1, b in 0..B] = 0.0
+    let h[t in 0..T, b in 0..B] = {
+        let g[0] = h[t - 1, b]
+        let g[k in 1..8] = 0.5 * tanh(g[k - 1] * w[b] + x[t]) until abs(g[k] - g[k - 1]) < 0.01
+        g[7]
+    }
+    sum[t in 0..T, b](h[t, b])
+}
+pub fn stopping_late(x: [float; T], w: [float; B]) {
+    let h[0, b] = w[b]
+    let h[k in 1..1000000000000, b] = h[k - 1, b] + 1.0 + 0.01 * sin(x[0] * k * w[b]) until h[k, b] > T * w[b]
+    sum[b](h[999999999999, b])
+}
+""")
+NAMES = [name for name, kernel in vars(m).items() if isinstance(kernel, einc.Kernel)]
+
+
+def arguments(steps, width=37):
+    random = np.random.default_rng(steps)
+    return {"x": random.normal(size=steps), "w": random.uniform(0.2, 0.9, width)}
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_checkpoints_give_the_gradient(name):
+    kernel = getattr(m, name)
+    gradient, random = einc.grad(kernel).options(checkpoint=True), np.random.default_rng(0)
+    for given in map(arguments, (1, 2, 300)):
+        direction = {key: random.normal(size=value.shape) for key, value in given.items()}
+        above, below = ({key: given[key] + e * direction[key] for key in given} for e in (1e-8, -1e-8))
+        found = sum(value @ direction[key] for key, value in gradient(**given).items())
+        assert found == pytest.approx((kernel(**above) - kernel(**below)) / 2e-8, rel=1e-4, abs=1e-4)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_memory_grows_as_the_square_root_of_the_steps(name):
+    gradient = einc.grad(getattr(m, name), "w").options(checkpoint=True, threads=1)
+    short, long = (gradient.profile(**arguments(steps)).peak_bytes for steps in (4000, 64000))
+    assert long < 5 * short
+
+
+def test_a_selective_scan_never_holds_its_state():
+    [row] = [row for row in ROWS if row.name == "selective_scan"]
+    source = row.workload.path.read_text("utf-8")
+    source += "pub fn loss(u, dt, A, Bm, Cm) { sum[b, t, d](selective_scan(u, dt, A, Bm, Cm)[b, t, d] ** 2) }"
+    given = row.workload.inputs(*row.sizes)
+    profile = einc.grad(einc.compile(source).loss).options(threads=2).profile(*given)
+    assert profile.peak_bytes - sum(each.nbytes for each in given) < 20e6
