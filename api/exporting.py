@@ -1,5 +1,7 @@
 """`einc export`: settles a kernel's signature without all its arguments, and writes the model's file."""
 
+import contextlib
+import json
 import re
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
@@ -41,6 +43,8 @@ def exported(
         _refuse_f64(declaration.parameters)
         given = {name: _narrowed(value) for name, value in given.items()}
     absent = _stand_ins(kernel, given)
+    # The cell of an RNN can take no integer, so for Keras such a default is built in.
+    given = dict(_plain_defaults(declaration, integers=to != "keras")) | given
     call = kernel.bind_named(given | absent)
     values = {label: array for label, array in _labelled(call) if label.partition(".")[0] not in absent}
     parameters = {
@@ -67,6 +71,16 @@ def _refuse_f64(parameters: Iterable[Parameter]) -> None:
         if parameter.dtype == "f64":
             message = f"`{parameter.name}` is f64, and Keras computes in 32 bits"
             raise unsupported(message, parameter.span, "declare it `float`, or export to `onnx` or `torch`")
+
+
+def _plain_defaults(declaration: Declaration, integers: bool) -> Iterator[tuple[str, object]]:
+    """The defaults that can be inputs. Without a type, an integer or a truth value may select code."""
+    for parameter in declaration.parameters:
+        with contextlib.suppress(ValueError):
+            value = json.loads(parameter.default or "")
+            kinds = (float, bool, *[int] * integers) if parameter.dtype else (float,)
+            if type(value) in kinds and not (parameter.const or parameter.rank):
+                yield parameter.name, value
 
 
 def _labelled(call: Call) -> Iterator[tuple[str, np.ndarray]]:

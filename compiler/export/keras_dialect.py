@@ -1,13 +1,18 @@
-"""The tensor program's operators in `keras.ops`. Keras computes in 32 bits."""
+"""The tensor program's operators in `keras.ops`. Keras computes in 32 bits.
+
+TensorFlow gives a size that it has not settled as a tensor, and JAX needs each as a number. So what is done
+with sizes must work on both.
+"""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from einc.compiler.export.model import unsupported
-from einc.compiler.export.python_expressions import Dialect
+from einc.compiler.export.python_expressions import Dialect, signed
 from einc.compiler.export.python_functions import BUILT_IN
-from einc.compiler.export.python_text import Code, listed, literal, tupled
+from einc.compiler.export.python_text import Binding, Code, listed, literal, tupled
 from einc.compiler.export.tensors import Value
 from einc.compiler.ir.operators import is_float
 from einc.runtime.dtypes import NUMPY_TYPES
@@ -19,7 +24,34 @@ def nonempty(x, axis, fill):
     """`x`, or one slice of `fill` if it has none along `axis`."""
     if x.shape[axis] != 0:
         return x
-    return ops.full((*x.shape[:axis], 1, *x.shape[axis + 1 :]), fill, x.dtype)''',
+    return ops.full((*ops.shape(x)[:axis], 1, *ops.shape(x)[axis + 1 :]), fill, x.dtype)''',
+    "is_zero": '''\
+def is_zero(size):
+    """A size that TensorFlow has not settled is a tensor, and is taken not to be."""
+    return not ops.is_tensor(size) and size == 0''',
+    "larger": '''\
+def larger(a, b):
+    """Of two sizes. One that TensorFlow has not settled is a tensor."""
+    return ops.maximum(a, b) if ops.is_tensor(a) or ops.is_tensor(b) else max(a, b)''',
+    "smaller": '''\
+def smaller(a, b):
+    """Of two sizes. One that TensorFlow has not settled is a tensor."""
+    return ops.minimum(a, b) if ops.is_tensor(a) or ops.is_tensor(b) else min(a, b)''',
+    "choose": '''\
+def choose(test, a, b):
+    """By a test of sizes. One that TensorFlow has not settled is a tensor."""
+    return ops.where(test, a, b) if ops.is_tensor(test) else a if test else b''',
+    "take": '''\
+def take(x, positions, axis):
+    """From an empty axis, JAX would give the wrong shape."""
+    return ops.take(nonempty(x, axis, 0), positions, axis)''',
+    "gather": '''\
+def gather(x, first, *others):
+    """`x[first, ...]`, where the subscripts are tensors of positions."""
+    shape, axes = ops.shape(x), 1 + len(others)
+    for length, positions in zip(shape[1:], others):
+        first = first * length + positions
+    return take(ops.reshape(x, (math.prod(shape[:axes]), *shape[axes:])), first, 0)''',
     "logaddexp": '''\
 def logaddexp(a, b):
     """Where both are -inf, the gradient is 0 and not NaN."""
@@ -33,14 +65,21 @@ def maximum(a, b):
 def minimum(a, b):
     """The first of a tie gets the whole gradient."""
     return ops.where((a <= b) | ops.isnan(a), a, b)''',
+    "position": '''\
+def position(search, x, axis):
+    """What `search` finds along an axis, unless there is a NaN."""
+    missing = ops.isnan(x)
+    first = ops.argmax(ops.cast(missing, "int32"), axis)
+    return ops.where(ops.any(missing, axis), first, search(x, axis))''',
     "best": '''\
 def best(search, x, axis):
-    """What `search` finds along an axis, so that the first of a tie gets the whole gradient."""
-    return ops.squeeze(ops.take_along_axis(x, ops.expand_dims(search(x, axis), axis), axis), axis)''',
+    """The value at `position`, so that the first of a tie gets the whole gradient."""
+    found = ops.expand_dims(position(search, x, axis), axis)
+    return ops.squeeze(ops.take_along_axis(x, found, axis), axis)''',
     "pack": '''\
 def pack(parts, axes):
     """An RNN takes one tensor and gives one. The parts share their first `axes`, and lie end to end."""
-    flat = [ops.reshape(x, (*x.shape[:axes], math.prod(x.shape[axes:]))) for x in parts]
+    flat = [ops.reshape(x, (*ops.shape(x)[:axes], math.prod(ops.shape(x)[axes:]))) for x in parts]
     return ops.concatenate(flat, axis=-1)''',
     "unpack": '''\
 def unpack(packed, *shapes):
@@ -48,7 +87,7 @@ def unpack(packed, *shapes):
     parts, start = [], 0
     for shape in shapes:
         stop = start + math.prod(shape)
-        parts.append(ops.reshape(packed[..., start:stop], (*packed.shape[:-1], *shape)))
+        parts.append(ops.reshape(packed[..., start:stop], (*ops.shape(packed)[:-1], *shape)))
         start = stop
     return parts''',
 }
@@ -56,6 +95,8 @@ RESERVED = (*BUILT_IN, *_HELPERS, "keras", "ops", "mask", "training", "kwargs")
 
 _WIDE, _NARROW = np.iinfo(np.int64), np.iinfo(np.int32)
 _EXTREMES = {"max": "maximum", "min": "minimum"}
+_ON_SIZES = {"max": "larger", "min": "smaller", "where": "choose"}
+_RENAMED = {**_EXTREMES, "atan2": "arctan2", "shl": "left_shift", "shr": "right_shift"}
 
 
 def type_name(dtype: DType) -> str:
@@ -96,6 +137,30 @@ class Keras(Dialect):
     def stacked(self, rows: str, axis: int) -> str:
         return f"ops.stack({rows}, axis={axis})"
 
+    def length(self, tensor: Code, axis: int) -> Code:
+        return Code(f"ops.shape({tensor})[{axis}]", is_number=True)
+
+    def on_numbers(self, value: Value, operands: Sequence[Code]) -> Code | None:
+        match value.op, operands:
+            case "min" | "max" | "where", _:
+                return replace(self.helper(_ON_SIZES[value.op], *operands), is_number=True)
+            case "abs", [a]:
+                return Code(f"abs({a})", is_number=True)
+            case "not", [a]:
+                return Code(f"{a.within(Binding.BIT_XOR)} ^ True", Binding.BIT_XOR, is_number=True)
+            case "and" | "or", _:
+                return signed(value.op, operands)
+            case "cast", [a] if is_float(value.dtype):
+                return Code(f"ops.cast({a}, {type_name(value.dtype)})")
+        return None
+
+    def has_sign(self, value: Value) -> bool:
+        """Those of TensorFlow have the fewest."""
+        has_a_vector = value.op == "matmul" and any(operand.rank < 2 for operand in value.operands)
+        return (
+            super().has_sign(value) and not has_a_vector and value.op not in ("take", "gather", "shl", "shr")
+        )
+
     def call(self, value: Value, operands: Sequence[Code]) -> Code:
         first, detail = operands[0], value.detail
         match value.op:
@@ -114,7 +179,9 @@ class Keras(Dialect):
                 return Code(f"ops.concatenate([{listed(operands)}], axis={detail[0]})")
             case "nonempty":
                 return self.helper("nonempty", first, detail[0], operands[1])
-            case "reduce" if detail[0] in _EXTREMES:
+            case "reduce" if detail[0] in ("argmax", "argmin") and is_float(value.operands[0].dtype):
+                return self.helper("position", f"ops.{detail[0]}", first, detail[1])
+            case "reduce" if detail[0] in _EXTREMES and is_float(value.dtype):
                 return self.helper("best", f"ops.arg{detail[0]}", first, detail[1])
             case "reduce":
                 return Code(f"ops.{detail[0]}({first}, axis={detail[1]})")
@@ -124,4 +191,8 @@ class Keras(Dialect):
                 return self.helper(_EXTREMES[value.op], *operands)
             case "logaddexp":
                 return self.helper("logaddexp", *(self.tensor(each, value.dtype) for each in operands))
-        return Code(f"ops.{({**_EXTREMES, 'atan2': 'arctan2'}).get(value.op, value.op)}({listed(operands)})")
+            case "take":
+                return self.helper("take", *operands, detail[0])
+            case "gather":
+                return self.helper("gather", *operands)
+        return Code(f"ops.{_RENAMED.get(value.op, value.op)}({listed(operands)})")

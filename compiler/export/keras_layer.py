@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from functools import partial
 
+import numpy as np
+
 from einc.compiler.export.blocks import Scan, ordered
 from einc.compiler.export.keras_cells import Cell, as_cell
 from einc.compiler.export.keras_classes import (
@@ -13,12 +15,13 @@ from einc.compiler.export.keras_classes import (
     restored,
     take_weights,
 )
-from einc.compiler.export.keras_dialect import RESERVED, Keras
+from einc.compiler.export.keras_dialect import RESERVED, Keras, type_name
 from einc.compiler.export.keras_steps import CellClass, initial_state
 from einc.compiler.export.model import Model, Target
-from einc.compiler.export.python_functions import Function, described
+from einc.compiler.export.python_functions import Function, described, result_text
 from einc.compiler.export.python_text import Code, Names, class_name, indented, listed, source_file, tupled
 from einc.compiler.export.tensors import Value
+from einc.compiler.ir.operators import is_float
 
 TARGET = Target(
     lacks=frozenset({"lgamma", "rem", "sign", "abs"}),
@@ -51,6 +54,10 @@ def _layer(
     # Keras cannot call a layer that has no parameter.
     parameters = function.parameters(model.inputs) or ["_=None"]
     function.take_scalars(model.inputs)
+    for value in (each.value for each in model.inputs if each.value.rank and not is_float(each.value.dtype)):
+        function.lines.append(
+            f"{function.codes[value]} = ops.cast({function.codes[value]}, {type_name(value.dtype)})"
+        )
     attributes = {weight: names.fresh(function.name_of(weight)) for weight in own_weights}
     setup = added_weights(attributes, {each.value: each for each in model.weights})
     elsewhere = {}
@@ -65,10 +72,30 @@ def _layer(
     used = ordered(outputs, (), {loop: needs for loop, (needs, _) in elsewhere.items()})
     take_weights(function, attributes, (each for each in used if isinstance(each, Value)))
     function.compute(outputs, elsewhere)
-    body = [*function.lines, f"return {function.returned(model.result, outputs)}"]
-    setup += ["self.supports_jit = False"] * dialect.reads_tensors
-    call = [f"def call({listed(['self', *parameters])}):", *indented(body)]
-    return layer_class(model.name, name, described(model, "call"), setup, call)
+    function.finish(model)
+    signature = listed(["self", *parameters])
+    methods = [[f"def call({signature}):", *indented(function.lines)]]
+    if dialect.reads_tensors:
+        # Keras would otherwise find the shapes by tracing `call`.
+        setup.append("self.supports_jit = False")
+        methods.append([f"def compute_output_spec({signature}):", f"    return {_specs(model, function)}"])
+    return layer_class(model.name, name, described(model, "call"), setup, *methods)
+
+
+def _specs(model: Model, function: Function) -> str:
+    """The shapes of the results, as far as each length is one of an argument."""
+    lengths: dict[int | str, object] = {}
+    for argument in (each for each in model.inputs if "." not in each.label):
+        lengths |= {
+            n: f"{function.codes[argument.value]}.shape[{axis}]" for axis, n in enumerate(argument.shape)
+        }
+    for argument in model.weights:
+        lengths |= zip(argument.shape, np.shape(argument.weight), strict=True)
+    specs = []
+    for port in model.outputs:
+        shape = [length if isinstance(length, int) else lengths.get(length) for length in port.shape]
+        specs.append(f"keras.KerasTensor({tupled(shape)}, {type_name(port.value.dtype)})")
+    return result_text(model.result, specs)
 
 
 def _run(function: Function, cell: Cell, rnn: str) -> None:
@@ -87,7 +114,9 @@ def _run(function: Function, cell: Cell, rnn: str) -> None:
             f"{results[final]} = {function.tensor(final.operands[0].operands[0])}" for final in scan.finals
         ]
         empty += [f"{results[history]} = {function.no_rows(history, steps)}" for history in scan.histories]
-        test = " or ".join(f"{function.dialect.number(codes[count])} == 0" for count in counts)
+        test = " or ".join(
+            function.dialect.helper("is_zero", function.dialect.number(codes[n])).text for n in counts
+        )
         lines = [f"if {test}:", *indented(empty), "else:", *indented(lines)]
     function.lines += lines
     codes.update({value: Code(name) for value, name in results.items()})
@@ -101,10 +130,11 @@ def _rnn_call(function: Function, cell: Cell, rnn: str, results: Mapping[Value, 
     targets = [output, *(finals.get(state, "_") for state in scan.states)]
     while targets[-1] == "_":
         targets.pop()
-    sequence = function.names.fresh("sequence")
+    sequence, start = map(function.names.fresh, ("sequence", "start"))
     lines = [
         f"{sequence} = {_sequence(function, cell)}",
-        f"{listed(targets)}, *_ = self.{rnn}({sequence}, initial_state={initial_state(function, cell)})",
+        f"{start} = {initial_state(function, cell)}",
+        f"{listed(targets)}, *_ = self.{rnn}({sequence}, initial_state={start})",
     ]
     if histories and scan.loop.reverse:
         lines.append(f"{output} = ops.flip({output}, axis=1)")

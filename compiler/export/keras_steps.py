@@ -86,10 +86,8 @@ class CellClass:
         if cell.is_direct:
             function.codes[scan.steps[0]] = Code("inputs")
         for size, (port, axis) in cell.sizes.items():
-            function.codes[size] = Code(f"{function.codes[port]}.shape[{axis}]", is_number=True)
-        function.codes.update(
-            {size: Code(f"{names[size]}.shape[1]", is_number=True) for size in cell.carried}
-        )
+            function.codes[size] = self.dialect.length(function.codes[port], axis)
+        function.codes.update({size: self.dialect.length(Code(names[size]), 1) for size in cell.carried})
         take_weights(function, self.attributes, self.attributes)
         if cell.sequences and not cell.is_direct:
             rows = [tupled(function.compute(cell.row(each))) for each in cell.sequences]

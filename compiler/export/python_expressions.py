@@ -3,6 +3,7 @@
 Sizes and loop indices stay Python's own numbers, and become tensors only where an operator needs one.
 """
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 
@@ -70,6 +71,17 @@ class Dialect(ABC):
     def call(self, value: Value, operands: Sequence[Code]) -> Code:
         """An operator that Python has no sign for. Its first operand is a tensor."""
 
+    @abstractmethod
+    def length(self, tensor: Code, axis: int) -> Code: ...
+
+    @abstractmethod
+    def on_numbers(self, value: Value, operands: Sequence[Code]) -> Code | None:
+        """An operator on sizes that Python has no sign for, if it can be done without making tensors."""
+
+    def has_sign(self, value: Value) -> bool:
+        """Whether the framework's tensors take Python's own way to write an operator."""
+        return value.op in (*_INFIX, *_PREFIX, "take", "gather")
+
     def constant(self, value: Value) -> Code:
         number = value.detail[0]
         return literal(float(str(np.float32(number))) if value.dtype == "f32" else number)
@@ -83,6 +95,9 @@ class Dialect(ABC):
 
     def helper(self, name: str, *arguments: object) -> Code:
         self.helpers_called.add(name)
+        for other in self.helpers.keys() - self.helpers_called:
+            if re.search(rf"[ (]{other}\(", self.helpers[name]):
+                self.helper(other)
         return Code(f"{name}({listed(arguments)})")
 
     def expression(self, value: Value, operands: Sequence[Code]) -> Code:
@@ -90,8 +105,11 @@ class Dialect(ABC):
         if op == "constant":
             return self.constant(value)
         if op == "dim":
-            return Code(f"{codes[0].atom}.shape[{value.detail[0]}]", is_number=True)
-        if all(code.is_number for code in codes) and (plain := _on_numbers(value, codes)):
+            return self.length(codes[0], value.detail[0])
+        is_on_sizes = all(code.is_number for code in codes) and _is_on_sizes(value)
+        if is_on_sizes and op in _ON_NUMBERS:
+            return signed(op, codes)
+        if is_on_sizes and (plain := self.on_numbers(value, codes)):
             return plain
         if op in ("min", "max") and codes[0].is_number and not is_float(value.dtype):
             codes.reverse()
@@ -102,17 +120,17 @@ class Dialect(ABC):
         needed += either[:1] if all(codes[place].is_number for place in either) else ()
         for place in needed:
             codes[place] = self.tensor(codes[place], value.operands[place].dtype)
-        if op in _INFIX or op in _PREFIX:
-            return _signed(op, codes)
         if op == "index":
             return self._indexed(value, dict(zip(value.operands, operands, strict=True)))
         if op == "unsqueeze":
             return _subscripted(
                 codes[0], ["None" if axis in value.detail else ":" for axis in range(value.rank)]
             )
+        if not self.has_sign(value):
+            return self.call(value, codes)
         if op in ("take", "gather"):
             return _subscripted(codes[0], [*[":"] * sum(value.detail), *(code.text for code in codes[1:])])
-        return self.call(value, codes)
+        return signed(op, codes)
 
     def _indexed(self, value: Value, codes: Mapping[Value, Code]) -> Code:
         subscripts = []
@@ -132,7 +150,7 @@ def _subscripted(code: Code, subscripts: list[str]) -> Code:
     return Code(f"{code.atom}[{listed(subscripts)}]")
 
 
-def _signed(op: str, codes: Sequence[Code]) -> Code:
+def signed(op: str, codes: Sequence[Code]) -> Code:
     is_number = all(code.is_number for code in codes)
     if op in _PREFIX:
         return Code(_PREFIX[op] + codes[0].within(Binding.POWER), Binding.UNARY, is_number)
@@ -142,26 +160,9 @@ def _signed(op: str, codes: Sequence[Code]) -> Code:
     return Code(f"{left} {sign} {right}", binding, is_number)
 
 
-def _on_numbers(value: Value, codes: Sequence[Code]) -> Code | None:
+def _is_on_sizes(value: Value) -> bool:
     """Python's integers do not wrap and its floats raise errors, so only arithmetic on sizes stays plain."""
-    if any(operand.dtype not in ("i64", "bool") for operand in value.operands):
-        return None
-    if any(abs(operand.literal or 0) > LARGEST_COEFFICIENT for operand in value.operands):
-        return None
-    match value.op, codes:
-        case "min" | "max" | "abs", _:
-            return Code(f"{value.op}({listed(codes)})", is_number=True)
-        case "not", [a]:
-            return Code(f"not {a.within(Binding.NOT)}", Binding.NOT, is_number=True)
-        case "and" | "or", [a, b]:
-            binding = Binding.AND if value.op == "and" else Binding.OR
-            return Code(f"{a.within(binding)} {value.op} {b.within(binding)}", binding, is_number=True)
-        case "where", [test, a, b]:
-            return Code(
-                f"{a.within(Binding.OR)} if {test.within(Binding.OR)} else {b}",
-                Binding.CHOICE,
-                is_number=True,
-            )
-        case "cast", [a] if is_float(value.dtype) and value.operands[0].dtype == "i64":
-            return a
-    return _signed(value.op, codes) if value.op in _ON_NUMBERS else None
+    return all(
+        operand.dtype in ("i64", "bool") and abs(operand.literal or 0) <= LARGEST_COEFFICIENT
+        for operand in value.operands
+    )

@@ -215,18 +215,24 @@ class Function:
             )
             self.codes[value] = Code(name.text, is_number=is_size)
 
-    def returned(self, structure: Structure, outputs: Sequence[Value]) -> str:
-        match structure:
-            case int():
-                return self.tensor(outputs[structure]).text
-            case tuple():
-                return tupled([self.returned(item, outputs) for item in structure])
-            case dict():
-                entries = (
-                    f"{quoted(key)}: {self.returned(item, outputs)}" for key, item in structure.items()
-                )
-                return f"{{{listed(entries)}}}"
-        return "None" if structure is None else quoted(structure)
+    def finish(self, model: Model) -> None:
+        """Return the model's results, which have been computed."""
+        codes = [self.tensor(port.value) for port in model.outputs]
+        if len(result_text(model.result, codes)) > _LONGEST_EXPRESSION:
+            codes = [code if code.text.isidentifier() else self.variable("result", code) for code in codes]
+        self.lines.append(f"return {result_text(model.result, codes)}")
+
+
+def result_text(structure: Structure, outputs: Sequence[object]) -> str:
+    match structure:
+        case int():
+            return str(outputs[structure])
+        case tuple():
+            return tupled([result_text(item, outputs) for item in structure])
+        case dict():
+            entries = (f"{quoted(key)}: {result_text(item, outputs)}" for key, item in structure.items())
+            return f"{{{listed(entries)}}}"
+    return "None" if structure is None else quoted(structure)
 
 
 def _word(name: str) -> re.Pattern[str]:

@@ -6,6 +6,7 @@ from einc.compiler.export.model import Argument, Model, Target
 from einc.compiler.export.python_expressions import Dialect
 from einc.compiler.export.python_functions import BUILT_IN, Function, described
 from einc.compiler.export.python_text import (
+    Binding,
     Code,
     Names,
     class_name,
@@ -92,6 +93,25 @@ class _Torch(Dialect):
     def stacked(self, rows: str, axis: int) -> str:
         return f"torch.stack({rows}, dim={axis})"
 
+    def length(self, tensor: Code, axis: int) -> Code:
+        return Code(f"{tensor.atom}.shape[{axis}]", is_number=True)
+
+    def on_numbers(self, value: Value, operands: Sequence[Code]) -> Code | None:
+        match value.op, operands:
+            case "min" | "max" | "abs", _:
+                return Code(f"{value.op}({listed(operands)})", is_number=True)
+            case "not", [a]:
+                return Code(f"not {a.within(Binding.NOT)}", Binding.NOT, is_number=True)
+            case "and" | "or", [a, b]:
+                binding = Binding.AND if value.op == "and" else Binding.OR
+                return Code(f"{a.within(binding)} {value.op} {b.within(binding)}", binding, is_number=True)
+            case "where", [test, a, b]:
+                text = f"{a.within(Binding.OR)} if {test.within(Binding.OR)} else {b}"
+                return Code(text, Binding.CHOICE, is_number=True)
+            case "cast", [a] if is_float(value.dtype) and value.operands[0].dtype == "i64":
+                return a
+        return None
+
     def call(self, value: Value, operands: Sequence[Code]) -> Code:
         first, detail = operands[0].atom, value.detail
         match value.op:
@@ -150,12 +170,11 @@ def write(model: Model) -> bytes:
     if like := next((value for value in tensors if is_float(value.dtype)), next(iter(tensors), None)):
         dialect.like = forward.codes[like], like.dtype
     forward.take_scalars(model.inputs)
-    outputs = [port.value for port in model.outputs]
-    forward.compute(outputs)
-    body = [*forward.lines, f"return {forward.returned(model.result, outputs)}"]
+    forward.compute([port.value for port in model.outputs])
+    forward.finish(model)
     methods = [
         *(["", "def __init__(self):", *indented(setup)] if model.weights else []),
-        *("", f"def forward({listed(['self', *parameters])}):", *indented(body)),
+        *("", f"def forward({listed(['self', *parameters])}):", *indented(forward.lines)),
     ]
     module = [
         f"class {class_name(model.name)}(nn.Module):",

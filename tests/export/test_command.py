@@ -38,6 +38,10 @@ pub fn word() { "a" }
 pub fn scaled(x: [float; T], a) { a * x }
 pub fn totals(x: [float; ..batch, T]) { let s[..b] = sum[t](x[..b, t]); s }
 pub use std::ml::rwkv4
+pub fn options(x: [float; T], n: int = 3, flip: bool = false, gain = 2.0, pair = 0) {
+    let y[t in 0..n] = gain * x[if flip { T - 1 - t } else { t }]
+    if pair { (y, y) } else { y }
+}
 """
 PLAIN = interpreted(TEXT)
 RANDOM = np.random.default_rng(5)
@@ -90,6 +94,13 @@ def test_arguments_choose_options_and_defaults(to):
 def test_an_untyped_number_keeps_f32(to):
     (y,) = runner(file("scaled a=0.5", to), to)({"x": R[0]})
     assert y.dtype == np.float32 and y.tolist() == (R[0] / 2).tolist()
+
+
+@pytest.mark.parametrize("to", ["onnx", "torch"])
+def test_defaults_can_be_overridden(to):
+    run = runner(file("options", to), to)
+    assert_agree(run({"x": R[0]}), [2 * R[0]])
+    assert_agree(run({"x": R[0], "n": 2, "flip": True, "gain": 3.0}), [3 * R[0, :0:-1]])
 
 
 def test_length_and_batch_have_names_and_the_weights_set_the_type():

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -31,6 +32,12 @@ pub fn gated(x: [float; B, T, I], W: [float; 2 * H, I], R: [float; 2 * H, H]) {
     let h[b, t in 0..T, j in 0..H] = sigmoid(z[b, t, j]) * h[b, t - 1, j] + tanh(z[b, t, H + j])
     h
 }
+pub fn settled(x: [float; B, H], R: [float; H, H]) {
+    let z[0] = x
+    let z[k in 1..=1000000, b, j] = tanh(x[b, j] + sum[i](R[j, i] * z[k - 1, b, i]))
+        until all[i](abs(z[k, b, i] - z[k - 1, b, i]) < 1e-2)
+    z[1000000]
+}
 """
 SOURCE, PLAIN = einc.compile(TEXT), interpreted(TEXT)
 RANDOM = np.random.default_rng(3)
@@ -49,6 +56,13 @@ def gradients(model, to, *inputs):
         values = [each.value for each in model.trainable_variables]
         found = jax.grad(lambda values: model.stateless_call(values, [], *tensors)[0])(values)
         return {each.name: as_array(g) for each, g in zip(model.trainable_variables, found, strict=True)}
+    if to == "keras" and os.environ["KERAS_BACKEND"] == "tensorflow":
+        import tensorflow as tf
+
+        with tf.GradientTape() as tape:
+            result = model(*tensors)
+        found = map(tf.convert_to_tensor, tape.gradient(result, model.trainable_weights))
+        return {each.name: as_array(g) for each, g in zip(model.trainable_weights, found, strict=True)}
     model(*tensors).backward()
     named = (
         model.named_parameters() if to == "torch" else ((v.name, v.value) for v in model.trainable_weights)
@@ -130,9 +144,23 @@ def test_the_names_kept_for_the_frameworks_are_complete():
         assert {name for name in dir(base) if not name.startswith("_")} <= kept
 
 
+def test_a_keras_layer_that_stops_early_fits_in_a_model():
+    import keras
+
+    weights, x = {"R": f(2, 2) / 4}, f(4, 2)
+    given = keras.Input((2,))
+    model = keras.Model(given, instance(exported(SOURCE.settled, "keras", {}, weights))(given))
+    assert model.output_shape == (None, 2)
+    model.compile("sgd", "mse", run_eagerly=True)
+    assert_agree([model.predict(x, verbose=0)], [PLAIN.settled(x, **weights)])
+
+
 @pytest.mark.long
-def test_keras_on_jax():
+@pytest.mark.parametrize("back_end", ["jax", "tensorflow"])
+def test_keras_on_another_back_end(back_end):
+    if not find_spec(back_end):
+        pytest.skip(f"{back_end} is not installed")
     folder = Path(__file__).parent
     files = [folder / f"test_{name}.py" for name in ("training", "published_layers", "spellings")]
     command = [sys.executable, "-m", "pytest", "-q", *files]
-    subprocess.run(command, env=os.environ | {"KERAS_BACKEND": "jax"}, check=True)
+    subprocess.run(command, env=os.environ | {"KERAS_BACKEND": back_end}, check=True)
