@@ -24,9 +24,11 @@ from einc.compiler.transform.filters import filters_to_ranges
 from einc.compiler.transform.hoist import hoist
 from einc.compiler.transform.inline import inline
 from einc.compiler.transform.interiors import split_interiors
+from einc.compiler.transform.lookups import look_up_on_demand
 from einc.compiler.transform.outputs import separate_outputs
 from einc.compiler.transform.prune import prune
 from einc.compiler.transform.requested import transformed
+from einc.compiler.transform.row_totals import running_along_rows
 from einc.compiler.transform.running import Waits, running_reductions
 from einc.compiler.transform.scatters import separate_scatters
 from einc.compiler.transform.shifts import shift_producers
@@ -107,12 +109,14 @@ def optimise(
     program: Program, within_recurrences: bool, exact: bool = False, waits: Waits | None = None
 ) -> Program:
     program = inline(program)  # first, so that the others see through copies and views
+    program = look_up_on_demand(program)
     program = absorb_copies(program) if within_recurrences else program
     program = split_interiors(narrow_to_bands(filters_to_ranges(program)))
     program = hoist(program, within_recurrences)  # gives each reduction its own indices
     program = separate_scatters(program, within_recurrences)
     program = shift_producers(program)
     program = running_reductions(program, exact, waits)  # leaves reads of the last step
+    program = program if waits else running_along_rows(program)
     program = snapshots(program)  # so it comes after
     return prune(program)
 

@@ -16,6 +16,8 @@ from einc.runtime.abi import NEEDS_OUTPUTS, Slot
 
 # Each worker's share is a multiple of this, which is two cache lines, since those are fetched in pairs.
 _ALIGNMENT = 128
+# A whole vector may be loaded and stored from any cell on.
+_SLACK = 128
 _MOST_BYTES = 2.0**46
 # From this size on, one fault for a huge page is cheaper than one for each small page.
 _LARGE = 512 * 1024
@@ -26,7 +28,7 @@ _MADV_HUGEPAGE = 14
 def allocate(code: Code, emitter: Emitter, statement: Allocate) -> None:
     builder, buffer = code.builder, statement.buffer
     share = build.cast(build.op("min", buffer.bytes, build.const(_MOST_BYTES, "f64")), "i64")
-    share = build.op("bitand", build.op("add", share, integer(_ALIGNMENT)), integer(-_ALIGNMENT))
+    share = build.op("bitand", build.op("add", share, integer(_ALIGNMENT + _SLACK)), integer(-_ALIGNMENT))
     each, total, wanted = emitter.values(
         [share, build.op("mul", share, statement.copies), build.cast(buffer.bytes, "i64")]
     )

@@ -12,7 +12,7 @@ from einc.compiler.ir.traversal import substitute, variables, walk
 _FEWEST_TOTALS = 4
 _LARGEST_TERM = 16
 # Each flag waits for its last update, and there are few registers for them.
-_FLAGS = 4
+_REGISTERS_FOR_A_FLAG = 8
 
 
 def gains_from_pairs(code: Code, nodes: Sequence[Reduce]) -> bool:
@@ -50,7 +50,7 @@ def unless_nan(
             code.bind(name, carried[0])
             terms = values([substitute(node.body, {Variable(node.index): index(name)}) for node in nodes])
         for number in range(0, len(terms), 2):
-            flag, pair = number // 2 % _FLAGS, terms[number : number + 2]
+            flag, pair = number // 2 % len(flags), terms[number : number + 2]
             flags[flag] = builder.and_(flags[flag], builder.fcmp_ordered("ord", pair[0], pair[-1]))
         totals = [
             code.operations.unless_nan(node.reducer, total, term)
@@ -58,7 +58,7 @@ def unless_nan(
         ]
         return [builder.add(carried[0], I64(1)), *totals, *flags]
 
-    flags = [constant(True, "bool", code.lanes.width)] * _FLAGS
+    flags = [constant(True, "bool", code.lanes.width)] * (code.machine.registers // _REGISTERS_FOR_A_FLAG)
     _, *results = repeat(
         builder, [start, *first, *flags], lambda c: builder.icmp_signed("<", c[0], stop), step
     )

@@ -88,7 +88,7 @@ class Functions:
         function.args[0].add_attribute("noalias")
         follows_others = any(isinstance(statement, Await) for statement in statements(body))
         for buffer, argument in zip(arrays, function.args[1:], strict=False):
-            if not (follows_others and buffer.home == "heap"):
+            if not (follows_others and buffer.home in ("heap", "output")):
                 argument.add_attribute("noalias")
         code = Code(function, self.frame, self.processor, self.machine)
         pointers = {
@@ -97,7 +97,9 @@ class Functions:
         stored = frozenset(statement.array for statement in statements(body) if isinstance(statement, Store))
         for tile, argument in zip(tiles, function.args[1 + len(arrays) :], strict=True):
             code.bind(tile, argument)
-        Statements(code, Emitter(code, buffers, pointers, stored), self.program).block(body, [{}])
+        emitter = Emitter(code, buffers, pointers, stored)
+        emitter.memory.is_alone = not tiles
+        Statements(code, emitter, self.program).block(body, [{}])
         code.builder.ret_void()
         return function
 

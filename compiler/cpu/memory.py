@@ -32,11 +32,10 @@ def store_cells(builder: ir.IRBuilder, pointer: ir.Value, cells: ir.Value, mask:
         intrinsic(builder, "llvm.masked.store", ir.VoidType(), [cells, pointer, mask])
 
 
-def prefetch(builder: ir.IRBuilder, pointer: ir.Value) -> None:
-    """Into the second-level cache: rows a power of two apart would push each other out of the first."""
-    intrinsic(
-        builder, "llvm.prefetch", ir.VoidType(), [pointer, *(constant(flag, "i32") for flag in (0, 2, 1))]
-    )
+def prefetch(builder: ir.IRBuilder, pointer: ir.Value, soon: bool = False) -> None:
+    """Unless `soon`, into the second-level cache: rows a power of two apart would crowd the first."""
+    flags = (constant(flag, "i32") for flag in (0, 3 if soon else 2, 1))
+    intrinsic(builder, "llvm.prefetch", ir.VoidType(), [pointer, *flags])
 
 
 def literal_cells(buffer: Buffer) -> int:
@@ -60,6 +59,8 @@ class Memory:
         self.unrolled: dict[Variable, Affine] = {}
         # How far the vectors of a tile have closed up, along which index. In its own buffers they have not.
         self.shifts: dict[Variable, str] = {}
+        # Whether no other thread runs meanwhile.
+        self.is_alone = False
         self._scalars: dict[str, ir.Value] = {}
 
     def buffer(self, name: str) -> Buffer:
@@ -141,8 +142,9 @@ class Memory:
         elif kind == "contiguous" and (pair := self._straddled(buffer, subscripts)) is not None:
             loaded = pair
         elif kind == "contiguous":
+            whole = buffer.padded or self._has_slack(buffer)
             loaded = load_cells(
-                code.builder, self.address(name, subscripts, 0), cells, None if buffer.padded else mask
+                code.builder, self.address(name, subscripts, 0), cells, None if whole else mask
             )
         elif kind == "backward":
             lowest = self.address(name, subscripts, width - 1)
@@ -178,17 +180,23 @@ class Memory:
             intrinsic(code.builder, "llvm.masked.scatter", ir.VoidType(), operands)
             return
         pointer = self.address(name, subscripts, 0)
-        if buffer.padded and not code.lanes.are_leading:
+        # A masked store is slow without AVX-512, and everywhere it holds up the loads that follow it.
+        whole = buffer.padded or (self._has_slack(buffer) and (buffer.home == "worker" or self.is_alone))
+        if whole and mask is not None and not (buffer.padded and code.lanes.are_leading):
             value = code.builder.select(mask, value, load_cells(code.builder, pointer, value.type, None))
-        store_cells(code.builder, pointer, value, None if buffer.padded else mask)
+        store_cells(code.builder, pointer, value, None if whole else mask)
 
-    def prefetch(self, name: str, subscripts: tuple[Expr, ...], vectors: int) -> None:
+    def _has_slack(self, buffer: Buffer) -> bool:
+        """Whether all the lanes lie in the buffer's memory, which has a vector to spare at its end."""
+        return buffer.home in ("heap", "worker") and self.code.lanes.are_leading
+
+    def prefetch(self, name: str, subscripts: tuple[Expr, ...], vectors: int, soon: bool) -> None:
         first, cells = (
             self.address(name, subscripts, 0),
             stored_type(self.buffer(name).dtype, self.code.lanes.width),
         )
         for vector in range(vectors):
-            prefetch(self.code.builder, offset(self.code.builder, first, I64(vector), cells))
+            prefetch(self.code.builder, offset(self.code.builder, first, I64(vector), cells), soon)
 
     def advance(self, name: str) -> None:
         buffer, builder = self.buffer(name), self.code.builder

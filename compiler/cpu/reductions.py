@@ -25,6 +25,7 @@ _LARGEST_UNROLLED = 600
 # With fewer terms than this, combining the lanes costs more than they save.
 _FEWEST_FOR_LANES = 8
 _IN_FLIGHT = 4
+_LIGHT_TERM = 6
 _NO_POSITION = 2**63 - 1
 # With the terms on the lanes, positions are i32.
 _NO_LANE_POSITION = 2**31 - 1
@@ -109,6 +110,8 @@ class Reductions:
             )
             careful = lambda: _flat(self._in_order(summed, start, stop))  # noqa: E731
             states = _regrouped(unless_nan(code, self.source.values, summed, name, first, careful), summed)
+        elif self._would_wait(summed):
+            states = self._interleaved(summed, start, stop)
         else:
             states = self._in_order(summed, start, stop)
         return [self._result(*parts, start) for parts in zip(nodes, summed, states, strict=True)]
@@ -149,6 +152,23 @@ class Reductions:
     def _in_order(self, nodes: Sequence[Reduce], start: ir.Value, stop: ir.Value) -> list[Values]:
         states = [self._first(node, LANE in variables(node)) for node in nodes]
         return self._loop(nodes, states, [Affine()] * len(nodes), start, stop, 1)[1]
+
+    def _would_wait(self, nodes: Sequence[Reduce]) -> bool:
+        """Whether there are too few totals to keep the multipliers busy, and little else to do."""
+        return (
+            not self.code.machine.exact
+            and 1 < len(nodes) <= _IN_FLIGHT
+            and all(node.reducer == "sum" and is_float(node.dtype) for node in nodes)
+            and all(LANE in variables(node) and written_out_size(node.body) <= _LIGHT_TERM for node in nodes)
+        )
+
+    def _interleaved(self, nodes: Sequence[Reduce], start: ir.Value, stop: ir.Value) -> list[Values]:
+        """Even and odd terms go into totals of their own."""
+        firsts, count = [self._first(node, True) for node in nodes], len(nodes)
+        offsets = [Affine((), parity) for parity in (0, 1) for _ in nodes]
+        reached, halves = self._loop([*nodes, *nodes], firsts * 2, offsets, start, stop, 2)
+        states = list(map(self._merged, nodes, halves[:count], halves[count:]))
+        return self._loop(nodes, states, offsets[:count], reached, stop, 1)[1]
 
     def _on_lanes(self, nodes: Sequence[Reduce], start: ir.Value, stop: ir.Value, lanes: int) -> list[Values]:
         code, builder = self.code, self.code.builder

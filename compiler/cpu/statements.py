@@ -71,10 +71,10 @@ class Statements:
                     self._for(statement, instances)
                 case Advance(array):
                     self.memory.advance(array)
-                case Prefetch(array, subscripts, vectors):
+                case Prefetch(array, subscripts, vectors, soon):
                     for instance in instances:
                         self.memory.prefetch(
-                            array, tuple(self._at(at, instance) for at in subscripts), vectors
+                            array, tuple(self._at(at, instance) for at in subscripts), vectors, soon
                         )
                 case Report(cell, value) | Await(cell, value):
                     act = progress.report if isinstance(statement, Report) else progress.wait_for

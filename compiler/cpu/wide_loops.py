@@ -95,10 +95,29 @@ class WideLoop:
 
             if left is not None and (left <= length or (left < 2 * length and not masked)):
                 here = step(here)
+            elif loop.turns and copies == loop.copies and not masked:
+                here = self._turning(here, end, loop.turns, step)
             else:
                 here = self._repeated(here, end if masked else builder.sub(end, I64(length - 1)), step)
             if left is not None:
                 left = 0 if masked else left % length
+
+    def _turning(
+        self, first: ir.Value, end: ir.Value, time: str, step: Callable[[ir.Value], ir.Value]
+    ) -> ir.Value:
+        """The whole tiles, from the last to the first at odd steps. Gives the position after them."""
+        builder, width = self.code.builder, I64(self.loop.width)
+        length = builder.sub(end, first)
+        last = builder.sub(builder.sub(end, builder.srem(length, width)), width)
+        is_odd = builder.trunc(
+            self.memory.value(self.memory.unrolled.get(Variable(time), index(time))), ir.IntType(1)
+        )
+
+        def mirrored(at: ir.Value) -> ir.Value:
+            step(builder.select(is_odd, builder.sub(builder.add(first, last), at), at))
+            return builder.add(at, width)
+
+        return self._repeated(first, builder.add(last, I64(1)), mirrored)
 
     def _rungs(self) -> list[tuple[int, bool]]:
         loop = self.loop

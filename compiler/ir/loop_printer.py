@@ -73,6 +73,7 @@ def _heading(loop: For) -> str:
         *([f"{loop.copies} x {loop.lanes} lanes"] if loop.lanes > 1 else []),
         *([f"{loop.copies} at a time"] if loop.lanes == 1 and loop.copies > 1 else []),
         *([f"as a scan on {loop.scan.lanes} lanes"] if loop.scan else []),
+        *([f"turning with {loop.turns}"] if loop.turns else []),
         *(["transposing"] if loop.order == "transposed" else []),
         *(["skipping ahead once stopped"] if loop.settled else []),
     ]

@@ -140,7 +140,8 @@ class For:
     iteration takes `copies` vectors of `lanes` values each, and all of `body` is done for them together.
     `threads` is the order of tile loops that are shared among `workers`. `transposed` is that of a loop round
     one copy, inside a vector loop, with one side contiguous in each of the two indices. `scattered` loops
-    may store into one cell many times, so nothing that they store is known after an iteration.
+    may store into one cell many times, so nothing that they store is known after an iteration. A loop that
+    `turns` with the index of a time loop takes its whole iterations backward at every other step.
     """
 
     index: str
@@ -155,6 +156,7 @@ class For:
     workers: Affine | None = None
     settled: Settled | None = None
     scan: Scan | None = None
+    turns: str | None = None
 
     @property
     def range(self) -> Range:
@@ -185,11 +187,12 @@ class Advance:
 
 @dataclass(frozen=True)
 class Prefetch:
-    """Starts to fetch some `vectors` from a cell on, which need not exist."""
+    """Starts to fetch some `vectors` from a cell on, which need not exist. Those due `soon` come nearest."""
 
     array: str
     subscripts: tuple[Expr, ...]
     vectors: int
+    soon: bool = False
 
 
 @dataclass(frozen=True, eq=False)

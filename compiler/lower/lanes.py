@@ -64,6 +64,9 @@ def choose_tile(
         ]
         candidates += [Tile(axis, lanes, _copies(context, computes)) for axis in long]
     tiles = [with_rows(tile, computes, axes, tile.lane) for tile in candidates]
+    if ordered and any(map(has_long_reduction, computes)):
+        # With no rows beside them, the vectors alone must keep the multipliers busy.
+        tiles = [replace(t, copies=min(2 * t.copies, _JAM)) if t.lane and not t.jam else t for t in tiles]
     last = {compute.indices[-1] for compute in computes if compute.indices}
     return min(
         (replace(t, work=_work(context, computes, axes, ordered, t)) for t in tiles),

@@ -22,7 +22,7 @@ from einc.compiler.lower.lanes import Tile, choose_tile, loop_order, with_rows
 from einc.compiler.lower.scatter import Scattering, scattering_of
 from einc.compiler.lower.settling import settled_in
 from einc.compiler.lower.sharing import Cut, Sharing
-from einc.compiler.transform.editing import arithmetic
+from einc.compiler.transform.editing import instructions
 
 # A tile of lanes spans a page, so that rows stream; a tile of rows keeps its operands in the cache.
 _LANES_IN_A_TILE = 1024
@@ -197,7 +197,7 @@ class NestBuilder:
         """Small bodies need several vectors in flight to hide the wait for the step before."""
         machine = self.context.machine
         bodies = [compute.body for compute in members]
-        nodes = sum(1 for _ in walk(*bodies)) + sum(arithmetic(body) % 1000 for body in bodies)
+        nodes = sum(1 for _ in walk(*bodies)) + sum(map(instructions, bodies))
         written_out = any(
             is_unrolled(low, high) and axis != lane
             for compute in members
@@ -209,7 +209,7 @@ class NestBuilder:
         if any(_shares_operands(compute, lane) for compute in members):
             copies = min(copies, 2)
         if written_out:
-            copies = max(copies // 2, 1) if nodes <= 60 else 1
+            copies = min(copies, 2)
         return Tile(lane, lanes_for(machine, *bodies), copies)
 
     def _tiled(

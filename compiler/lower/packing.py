@@ -3,11 +3,13 @@
     z[b, g] = sum[k](R[g, k] * h[b, k])      with lanes over g
 
 reads `R` down its columns. The packed copy holds, for each register tile's worth of `g`, all its `k` in a
-row, so the innermost loop streams through it.
+row, so the innermost loop streams through it. Each step of a time loop starts at the end where the last one
+stopped, which is still in the cache.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 from einc.compiler.ir import build
 from einc.compiler.ir.expressions import Affine, Expr, Read, index, integer
@@ -44,6 +46,7 @@ def pack_operands(context: Context, block: Block) -> tuple[Block, dict[str, Buff
     names: dict[_Layout, str] = {}
     copies: list[Statement] = []
     renamed: dict[Store, dict[Expr, Expr]] = {}
+    turns: dict[For, str] = {}
     for access in accesses(block):
         layout = _layout(context, access) if access.read else None
         if access.read and layout:
@@ -52,8 +55,13 @@ def pack_operands(context: Context, block: Block) -> tuple[Block, dict[str, Buff
                 buffers[name], copy = _packed(context, name, layout)
                 copies.append(copy)
             renamed.setdefault(access.store, {})[access.read] = replace(access.read, array=names[layout])
+            for time, vector in pairwise(access.loops):
+                if time.in_order and not time.tile and vector.lanes > 1 and access.reductions:
+                    turns[vector] = time.index
 
     def rule(statement: Statement) -> list[Statement]:
+        if isinstance(statement, For) and statement in turns:
+            return [replace(statement, turns=turns[statement])]
         if not isinstance(statement, Store) or statement not in renamed:
             return [statement]
         reads = renamed[statement]

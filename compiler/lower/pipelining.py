@@ -28,12 +28,13 @@ def pipelined(strips: For, columns: Range, stage: str) -> tuple[Block, Buffer, S
     sweeps = [s for s in strips.body if isinstance(s, For) and tile_of(s.index) != strips.index]
     by_rows = [access for access in found if access.loops[0] not in sweeps]
     written = {access.array: access.subscripts for access in by_rows if access.read is None}
-    carries = any(access.subscripts != written.get(access.array, access.subscripts) for access in found)
+    carrying = [a for a in found if a.subscripts != written.get(a.array, a.subscripts)]
+    after = strips.body[-1]
     # A strip that failed would never report.
     fails = any(isinstance(node, Check) for node in walk(*(access.store.value for access in found)))
     if (
         strips.order != "forward"
-        or carries
+        or any(access.path[0] is not after or after in sweeps for access in carrying)
         or fails
         or free_indices(build.op("sub", columns.stop, columns.start))
     ):
@@ -61,7 +62,10 @@ def pipelined(strips: For, columns: Range, stage: str) -> tuple[Block, Buffer, S
         (first,),
         build.select(build.op("lt", first, strips.start), integer(_FINISHED), integer(-_FINISHED)),
     )
-    body = *map(in_stretches, strips.body), Report(Read(name, (first,), "i64"), integer(_FINISHED))
+    # What goes down the rows after the sweep, such as a running total, follows the whole strip above.
+    waits = [Await(Read(name, (first - height,), "i64"), integer(_FINISHED))] if carrying else []
+    done = Report(Read(name, (first,), "i64"), integer(_FINISHED))
+    body = *map(in_stretches, strips.body[:-1]), *waits, in_stretches(after), done
     block = (
         For(strips.index, above, strips.stop, (clear,), tile=strips.tile),
         replace(strips, body=body, order="threads", workers=size(f"#{stage}.workers")),

@@ -14,7 +14,7 @@ from einc.compiler.lower.context import Context
 
 # Lanes round the time loop take a few lines of a row; a tile of lanes inside it takes up to a page.
 _STEPS_AHEAD_OF_LANES = 8
-_STEPS_AHEAD_OF_TILES = 2
+_STEPS_AHEAD_OF_TILES = 1
 
 
 def prefetch_rows(
@@ -65,4 +65,4 @@ def _later_rows(
             and time.index in used
             and used.isdisjoint(s.name for s in access.ranges())
         ):
-            yield Prefetch(access.array, tuple(substitute(at, later) for at in cell), vectors)
+            yield Prefetch(access.array, tuple(substitute(at, later) for at in cell), vectors, steps == 1)

@@ -165,11 +165,11 @@ def _stage(context: Context, step: Step, name: str, overrides: Overrides, rounds
     workers: Expr = integer(1)
     best: Expr | None = None
     for number, variant in enumerate(kept):
-        work, hand_offs = (
+        work, hand_offs, lines = (
             build.op("mul", each.expr(), build.cast(rounds, "f64"))
-            for each in (variant.work, variant.hand_offs)
+            for each in (variant.work, variant.hand_offs, variant.shared_lines)
         )
-        own, time = workers_and_time(work, hand_offs, variant.sharings, overrides.eager_threads)
+        own, time = workers_and_time(work, hand_offs, lines, variant.sharings, overrides.eager_threads)
         if best is None:
             workers, best = own, time
         else:

@@ -13,6 +13,7 @@ from einc.compiler.ir.loops import THREADS, Store
 _WAKING = 600_000.0
 _HAND_OFF = 12_000.0
 _CALL = 200.0
+_SHARED_LINE = 40.0
 # Spare tasks let the threads even out; tiles that share operands are better left large.
 _TASKS_FOR_A_THREAD = 4
 
@@ -68,15 +69,19 @@ class Sharing:
 
 
 def workers_and_time(
-    work: Expr, hand_offs: Expr, sharings: Sequence[Sharing], eager: bool
+    work: Expr, hand_offs: Expr, shared_lines: Expr, sharings: Sequence[Sharing], eager: bool
 ) -> tuple[Expr, Expr]:
-    """The threads worth using, and the time that the stage then takes."""
+    """The threads worth using, and the time that the stage then takes.
+
+    `shared_lines` counts the times that two of them would write to one cache line.
+    """
     if not sharings:
         return integer(1), work
     one = build.const(1, "f64")
     overhead = build.op(
         "add", build.const(_WAKING, "f64"), build.op("mul", hand_offs, build.const(_HAND_OFF, "f64"))
     )
+    overhead = build.op("add", overhead, build.op("mul", shared_lines, build.const(_SHARED_LINE, "f64")))
     tasks = reduce(lambda a, b: build.op("max", a, b), (sharing.most_tasks() for sharing in sharings))
     workers = build.op("min", build.cast(size(THREADS), "f64"), tasks)
     if not eager:

@@ -6,7 +6,7 @@ r"""Tile a stencil in time, so that a band of rows takes many steps while it is 
           +------------------> rows
 
 Two accesses to one place in memory are never more rows apart than the bands shrink between them, so they
-keep their order, and rings stay as they are.
+keep their order, and rings stay as they are. Where one band has all the rows, it simply takes all the steps.
 """
 
 import math
@@ -17,13 +17,14 @@ from functools import reduce
 from einc.compiler.ir import build
 from einc.compiler.ir.expressions import Affine, Expr, Op, index, integer, size
 from einc.compiler.ir.intervals import Range, greatest, least, upper_bounds
-from einc.compiler.ir.loops import Block, Buffer, For, If, Statement, tile_of
+from einc.compiler.ir.loops import Block, Buffer, For, If, Statement, Store, tile_of
 from einc.compiler.ir.traversal import free_indices
 from einc.compiler.lower.access import Access, accesses
 from einc.compiler.lower.sharing import Cut, Sharing
 from einc.compiler.lower.storage import Kept
 
 STEPS_IN_A_TRAPEZOID = 16
+_ALL_STEPS = 2**60
 _STEEPEST = 8
 # What a band may hold: a good part of a second-level cache.
 _BAND_BYTES = 320 * 1024
@@ -68,16 +69,25 @@ def in_trapezoids(
 
     span = Range(rows[0].index, least(loop.start for loop in rows), greatest(loop.stop for loop in rows))
     height, first, band = size(f"#{stage}.band"), index(tile_of(time.index)), index(tile_of(span.name))
+    shrinking, steps_at_once = size(f"#{stage}.shrinks"), size(f"#{stage}.steps")
+    several = build.op("lt", height, build.op("sub", span.stop, span.start))
+    shape = (
+        Store(f"#{stage}.shrinks", (), build.cast(several, "i64")),
+        Store(
+            f"#{stage}.steps", (), build.select(several, integer(STEPS_IN_A_TRAPEZOID), integer(_ALL_STEPS))
+        ),
+    )
 
     def phase(stop: Expr, wedges: bool) -> For:
         body = []
         for statement, offset in zip(time.body, offsets, strict=True):
-            shrink = (index(time.index) - first) * slope + offset
-            ends = (band - shrink, band + shrink) if wedges else (band + shrink, band + height - shrink)
-            body.append(_between(statement, *ends))
-        steps = replace(
-            time, start=first, stop=least([first + STEPS_IN_A_TRAPEZOID, time.stop]), body=tuple(body)
-        )
+            shrink = build.op("mul", (index(time.index) - first) * slope + offset, shrinking)
+            low, high = (
+                build.op("sub", band if wedges else band + height, shrink),
+                build.op("add", band, shrink),
+            )
+            body.append(_between(statement, *((low, high) if wedges else (high, low))))
+        steps = replace(time, start=first, stop=least([first + steps_at_once, time.stop]), body=tuple(body))
         return For(
             tile_of(span.name),
             span.start,
@@ -88,8 +98,11 @@ def in_trapezoids(
             workers=size(f"#{stage}.workers"),
         )
 
-    phases = phase(span.stop, False), phase(build.op("add", span.stop, height), True)
-    tiled = For(tile_of(time.index), time.start, time.stop, phases, "forward", integer(STEPS_IN_A_TRAPEZOID))
+    phases = (
+        phase(span.stop, False),
+        phase(build.select(several, build.op("add", span.stop, height), span.start), True),
+    )
+    tiled = For(tile_of(time.index), time.start, time.stop, phases, "forward", steps_at_once)
     shared = [kept[name].buffer.bytes for name in sorted(written - private) if name in kept]
     lanes = max(loop.width for loop in rows)
     cut = Cut(lanes, most=_rows_that_fit(span, shared, lanes), least=2 * slope * STEPS_IN_A_TRAPEZOID)
@@ -99,7 +112,7 @@ def in_trapezoids(
         if kept[name].buffer.home == "heap"
     }
     return Trapezoids(
-        tuple(tiled if statement is time else statement for statement in block),
+        (*shape, *(tiled if statement is time else statement for statement in block)),
         Sharing(((height, span, cut),), in_a_step=True),
         time.range,
         {**kept, **per_worker},
@@ -116,7 +129,7 @@ def _sweep(statement: Statement) -> For | None:
     return None
 
 
-def _between(statement: Statement, start: Affine, stop: Affine) -> Statement:
+def _between(statement: Statement, start: Expr, stop: Expr) -> Statement:
     if isinstance(statement, If):
         return replace(statement, body=(_between(statement.body[0], start, stop),))
     assert isinstance(statement, For)

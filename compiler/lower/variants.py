@@ -1,12 +1,13 @@
 """The ways to run one stage, and the few of them that are worth compiling."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import reduce
 
 from einc.compiler.ir.expressions import Affine
-from einc.compiler.ir.loops import Block, Buffer, For, If
+from einc.compiler.ir.loops import Block, Buffer, For, If, tile_of
 from einc.compiler.ir.plan import Independent, Step, Time, computes
-from einc.compiler.ir.traversal import sizes_in
+from einc.compiler.ir.traversal import free_indices, sizes_in
 from einc.compiler.lower.access import accesses, is_unrolled, lanes_for
 from einc.compiler.lower.blocks import split_in_blocks
 from einc.compiler.lower.cascades import by_sections
@@ -43,7 +44,10 @@ _HUGE, _MANY, _FEW = 10**5, 1024, 4
 
 @dataclass(frozen=True, eq=False)
 class Variant:
-    """`buffers` are those that only this variant has. `hand_offs` counts the times it starts threads."""
+    """`buffers` are those that only this variant has.
+
+    `hand_offs` counts the times that it starts threads, and `shared_lines` the rows that they divide.
+    """
 
     strategy: Strategy
     block: Block
@@ -52,6 +56,7 @@ class Variant:
     sharings: tuple[Sharing, ...]
     work: Work
     hand_offs: Work
+    shared_lines: Work = field(default_factory=Work)
 
 
 def variants(context: Context, step: Step, name: str) -> list[Variant]:
@@ -158,7 +163,14 @@ def _variant(context: Context, step: Step, strategy: Strategy, name: str) -> Var
     block = block if wavefront else split_at_thresholds(block, copies)
     kept = {**(wavefront.kept if wavefront else {}), **kept}
     return Variant(
-        strategy, block, buffers, kept, tuple(builder.sharings), work, _hand_offs(estimator, block)
+        strategy,
+        block,
+        buffers,
+        kept,
+        tuple(builder.sharings),
+        work,
+        _hand_offs(estimator, block),
+        Work.total(_shared_lines(estimator, block, buffers)),
     )
 
 
@@ -169,6 +181,16 @@ def _walked_by_rows(context: Context, block: Block, buffers: Mapping[str, Buffer
             length = context.program.arrays[access.array].shape[-1]
             if not is_unrolled(Affine(), length):
                 yield access.array
+
+
+def _shared_lines(estimator: Estimator, block: Block, buffers: Mapping[str, Buffer]) -> Iterator[Work]:
+    """Threads that have only the last axis of a result to share meet in each of its rows."""
+    for access in accesses(block):
+        shared = [loop.index for loop in access.loops if loop.order == "threads"]
+        is_result = access.read is None and access.array not in buffers and len(access.subscripts) > 1
+        if is_result and shared and shared == list(map(tile_of, free_indices(access.subscripts[-1]))):
+            rows = (loop for loop in access.loops if not loop.tile and tile_of(loop.index) not in shared)
+            yield reduce(Work.repeated, (estimator.trips(loop.range) for loop in rows), Work.of(1))
 
 
 def _hand_offs(estimator: Estimator, block: Block) -> Work:

@@ -139,6 +139,12 @@ class _Table:
         carried = sum(max(sum(reach) for reach in reaches) for reaches in self.reaches.values())
         self.copies = 4 if 4 * (carried + 2) <= self.context.machine.registers else 2
         self.height = self.lanes * self.copies
+        self.moved = {
+            (name, rows): columns
+            for name, reaches in self.reaches.items()
+            for rows, columns in sorted(reaches)
+            if rows and columns
+        }
         self.strip = Range(self.rows.index, self.first, self.first + self.height)
         after, captures = self._captured_columns()
         body = (*self._by_rows(self.before), *self._sweep(captures), *self._by_rows(after))
@@ -253,11 +259,26 @@ class _Table:
             phases[1:2] = (begins, switch, specialised(facts, steady, usual)), (switch, finishes, steady)
 
         halo, edge = self._edges()
-        shifts = tuple(Advance(f"{family}#wave") for family in self.reaches)
+        moves = tuple(self._moves())
+        carried = [*(f"{family}#wave" for family in self.reaches), *(move.array for move in moves)]
+        shifts = tuple(map(Advance, carried))
         for first, last, body in phases:
             cell = For(self.columns.index, self._column_of(self.row), self._column_of(self.row) + 1, body)
-            lanes = For(*self.strip, (cell,), lanes=self.lanes, copies=self.copies)
+            lanes = For(*self.strip, (*moves, cell), lanes=self.lanes, copies=self.copies)
             yield For(name, first, last, (*halo, lanes, *edge, *shifts), "forward")
+
+    def _moves(self) -> Iterator[Store]:
+        """Moving a vector by a lane is dear, so a row above is moved once and kept for its later columns."""
+        across = [index(subscript(axis).name) for axis in range(2)]
+        for (family, rows), columns in self.moved.items():
+            name, dtype = f"{family}#above{rows}", self.context.program.families[family].dtype
+            extents, position = (
+                (integer(columns + 1), integer(self.height)),
+                (self.step - across[0], across[1] - self.first),
+            )
+            self.buffers[name] = Buffer(name, dtype, "stack", extents, position, 1, self.lanes)
+            above = Read(f"{family}#wave", (self.step - rows, self.row - rows * self.down), dtype)
+            yield Store(name, (self.step, self.row), above)
 
     def _in_all_lanes(self, domain: Sequence[Affine]) -> list[Affine]:
         """The steps and strips at which the whole anti-diagonal lies in a domain."""
@@ -272,6 +293,8 @@ class _Table:
             if not isinstance(node, Read) or node.array not in self.cells:
                 return node
             rows, columns = self._reach(node) or (0, 0)
+            if (node.array, rows) in self.moved:
+                return Read(f"{node.array}#above{rows}", (self.step - columns, self.row), node.dtype)
             return Read(
                 f"{node.array}#wave", (self.step - rows - columns, self.row - rows * self.down), node.dtype
             )
@@ -303,7 +326,10 @@ class _Table:
                 f"{family}#wave",
                 f"{family}#edge",
             )
-            extents = integer(max(map(sum, reaches)) + 1), integer(self.height + self.lanes)
+            extents = (
+                integer(max(rows or columns for rows, columns in reaches) + 1),
+                integer(self.height + self.lanes),
+            )
             position = self.step - across[0], across[1] - self.first + (self.lanes if self.down > 0 else 0)
             self.buffers[wave] = Buffer(wave, dtype, "stack", extents, position, 1, self.lanes)
             depth = max(rows for rows, _ in reaches)

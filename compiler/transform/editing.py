@@ -10,6 +10,8 @@ from einc.compiler.ir.expressions import Affine, Expr, Op, Read, Reduce, index, 
 from einc.compiler.ir.operators import OPERATORS
 from einc.compiler.ir.traversal import reads, sizes_in, walk
 
+_REDUCTION = 1000
+
 
 def box(array: Input | Family) -> tuple[tuple[Affine, ...], tuple[Affine, ...]]:
     """The lower and upper corners of the cells."""
@@ -82,11 +84,10 @@ def with_bodies(family: Family, change: Callable[[Equation], Expr]) -> Family:
 
 
 def arithmetic(expr: Expr) -> int:
-    """Roughly the instructions in an expression, with a reduction counted as many."""
-    return sum(_own_arithmetic(node) for node in walk(expr))
+    """Roughly the instructions that an expression runs. A reduction outweighs any code without one."""
+    return instructions(expr) + _REDUCTION * sum(isinstance(node, Reduce) for node in walk(expr))
 
 
-def _own_arithmetic(node: Expr) -> int:
-    if isinstance(node, Op):
-        return 1 if node.name == "cast" else OPERATORS[node.name].cost
-    return 1000 if isinstance(node, Reduce) else 0
+def instructions(expr: Expr) -> int:
+    """Roughly those that an expression's operators are made of, however often they run."""
+    return sum(1 if op.name == "cast" else OPERATORS[op.name].cost for op in walk(expr) if isinstance(op, Op))

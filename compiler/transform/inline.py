@@ -6,11 +6,15 @@ A family with one equation has that body at every cell that may be read, so the 
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
 import networkx as nx
 
+from einc.compiler.analysis.dependences import dependences_of
+from einc.compiler.analysis.facts import Facts
+from einc.compiler.analysis.sites import all_sites
+from einc.compiler.ir import build
 from einc.compiler.ir.equations import Family, Program
 from einc.compiler.ir.expressions import Affine, Expr, Read, Reduce, Variable
 from einc.compiler.ir.traversal import children, free_indices, reads, rewrite, substitute, walk
@@ -24,8 +28,8 @@ _ARITHMETIC_IN_A_STEP = 8
 
 
 def inline(program: Program) -> Program:
-    families = dict(program.families)
     graph, circles = uses(program), recurrences(program)
+    families = _without_unread_holes(program, circles)
     for name in program.families:
         family = families[name]
         if name in program.outputs or graph.has_edge(name, name) or not _is_plain(family):
@@ -49,6 +53,26 @@ def inline(program: Program) -> Program:
         graph.remove_node(name)
         del families[name]
     return replace(program, families=families)
+
+
+def _without_unread_holes(program: Program, circles: Collection[str]) -> dict[str, Family]:
+    """A part of a step that is defined only inside a grid has zeros round it, which seldom matter."""
+    graph, families = uses(program), dict(program.families)
+    holed = [
+        family
+        for name, family in program.families.items()
+        if name in circles and name not in program.outputs and not graph.has_edge(name, name)
+        if len(family.equations) > 1 and sum(build.literal(e.body) is None for e in family.equations) == 1
+    ]
+    if holed:
+        facts, names = Facts(program), {family.name for family in holed}
+        sites = (site for site in all_sites(program, facts.terms) if site.read.array in names)
+        needed = {edge.writer for edge in dependences_of(sites, program, facts)}
+        for family in holed:
+            kept = tuple(e for e in family.equations if e in needed or build.literal(e.body) is None)
+            if len(kept) == 1:
+                families[family.name] = replace(family, equations=kept, partial=True)
+    return families
 
 
 def _is_plain(family: Family) -> bool:
@@ -79,10 +103,11 @@ def _is_free(body: Expr) -> bool:
 
 
 def _is_rescaled(family: Family) -> bool:
-    """Whether only one of its reads changes along its last axis, and it does little with that."""
+    """Whether it does little, with smaller arrays or with just one that changes along its last axis."""
     body = family.equations[0].body
     moving = {read for read in reads(body) if family.indices[-1] in free_indices(read)}
-    return arithmetic(body) <= _FREE_ARITHMETIC and len(moving) == 1
+    are_smaller = all(len(read.subscripts) < len(family.indices) for read in moving)
+    return arithmetic(body) <= _FREE_ARITHMETIC and (len(moving) == 1 or are_smaller)
 
 
 def _visits(name: str, readers: list[Family]) -> float:

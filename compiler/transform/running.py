@@ -17,6 +17,7 @@ from einc.compiler.ir.traversal import free_indices, fresh_name, reads, substitu
 from einc.compiler.transform.contractions import is_outer_product, operands, outer_products
 from einc.compiler.transform.editing import between
 from einc.compiler.transform.extraction import Extractor, Scope, Site
+from einc.compiler.transform.tables import RowFinder
 from einc.compiler.transform.timelines import Timelines
 from einc.runtime.signature import DType
 
@@ -36,6 +37,12 @@ def running_reductions(program: Program, exact: bool, waits: Waits | None = None
         if timelines.following([node.body], node.index)
     }
 
+    rows = RowFinder(program)
+
+    def keeps_its_rows(node: Reduce) -> bool:
+        """On a target that never `waits`, the inner reduction will run along the rows of its table."""
+        return not waits and isinstance(node.body, Reduce) and rows.direction(node.body) is not None
+
     def rule(node: Expr, scope: Scope) -> Expr | None:
         if isinstance(node, Read) and node.array in timelines.of and not extractor.recurs(node, scope):
             return _picked(node, scope, extractor, timelines)
@@ -54,7 +61,7 @@ def running_reductions(program: Program, exact: bool, waits: Waits | None = None
         if is_outer_product(node, scope.ranges) or program.families[scope.equation.family].scattered:
             if not exact:
                 return node
-        elif not exact and (swapped := _time_innermost(node, timelines)):
+        elif not exact and not keeps_its_rows(node) and (swapped := _time_innermost(node, timelines)):
             return extractor.visit(swapped, scope, rule)
         site = extractor.site(node, scope)
         if site is None or node.index in site.indices:

@@ -1,0 +1,162 @@
+"""Other ways to write a program, which must get the schedule of the best one. Nothing here is timed."""
+
+import numpy as np
+import pytest
+
+import einc
+from einc.compiler.ir.expressions import Reduce, Select
+from einc.compiler.ir.loops import Await, For, Store, statements
+from einc.compiler.ir.traversal import walk
+from einc.compiler.lower.access import accesses
+from einc.compiler.lower.partition import main_store
+from einc.compiler.pipeline import Settings, plan
+from tests.backend.trials import check, noise, program_for, whole
+
+
+def variants_of(source, *arguments):
+    return plan(program_for(source, arguments), Settings()).stages[0].variants
+
+
+BACK_POINTERS = """pub fn f(step: [float; S, S], emit: [float; T, S]) {
+    let best[0, s] = emit[0, s]
+    let move[t in 1..T, s in 0..S, r in 0..S] = best[t - 1, r] + step[r, s]
+    let best[t in 1..T, s] = emit[t, s] + max[r](move[t, s, r])
+    let back[t in 1..T, s] = argmax[r](move[t, s, r]) as TYPE
+    let path[T - 1] = argmax[s](best[T - 1, s])
+    let path[t in rev(0..T - 1)] = back[t + 1, path[t + 1]]
+    path
+}"""
+
+
+def stored(source, *arguments):
+    body = plan(program_for(source, arguments), Settings()).routine.body
+    return {statement.array for statement in statements(body) if isinstance(statement, Store)}
+
+
+def test_only_the_back_pointers_on_the_path_are_found():
+    def reference(step, emit):
+        best, back = emit[0], []
+        for row in emit[1:]:
+            back.append((best[:, None] + step).argmax(0))
+            best = row + (best[:, None] + step).max(0)
+        path = [best.argmax()]
+        for row in reversed(back):
+            path.append(row[path[-1]])
+        return path[::-1]
+
+    cases = [(np.round(noise(S, S) * 4), np.round(noise(T, S) * 4)) for T, S in ((1, 3), (2, 1), (30, 21))]
+    check(BACK_POINTERS.replace("TYPE", "int"), reference, cases, "time along t")
+    assert stored(BACK_POINTERS.replace("TYPE", "int"), *cases[0]).isdisjoint({"back", "move"})
+
+
+def test_back_pointers_that_are_smaller_than_the_scores_are_kept():
+    assert "back" in stored(BACK_POINTERS.replace("TYPE", "u8"), noise(2, 2), noise(3, 2))
+
+
+def test_a_lookup_on_demand_is_still_checked():
+    kernel = einc.compile("""pub fn f(x: [float; T, S], at: [int; T]) {
+        let near[t, s] = sum[r](abs(x[t, r] - x[t, s]))
+        let y[t] = near[t, at[t]]
+        y
+    }""").f
+    assert kernel([[1.0, 4.0, 6.0]], [1]).tolist() == [5.0]
+    with pytest.raises(einc.EincError, match="out-of-bounds"):
+        kernel([[1.0, 4.0, 6.0]], [3])
+
+
+RUNS = """pub fn f(a: [i32; N], b: [i32; M]) {
+    let H[i in 0..=N, j in 0..=M]: i32 = 0
+    let H[i in 1..=N, j in 1..=M] =
+        max(0, H[i - 1, j] - 1, H[i, j - 1] - 1, H[i - 1, j - 1] + if a[i - 1] == b[j - 1] { 2 } else { -2 })
+    RESULT
+}"""
+
+
+def runs(a, b):
+    H = np.zeros((len(a) + 1, len(b) + 1), int)
+    steps = np.arange(len(b) + 1)
+    for i, symbol in enumerate(a, 1):
+        H[i, 1:] = np.maximum(np.maximum(H[i - 1, 1:] - 1, 0), H[i - 1, :-1] + np.where(symbol == b, 2, -2))
+        H[i] = np.maximum.accumulate(H[i] + steps) - steps
+    return H
+
+
+@pytest.mark.parametrize(
+    ("result", "answer"),
+    [
+        ("let top[i] = max[j](H[i, j]); max[i](top[i])", lambda H: H.max()),
+        ("let at[i] = argmax[j](H[i, j]); at", lambda H: H.argmax(1)),
+    ],
+)
+def test_the_best_of_each_row_is_found_along_anti_diagonals(result, answer):
+    cases = [(whole(N), whole(M)) for N, M in ((0, 0), (3, 0), (1, 7), (70, 9), (200, 2300))]
+    check(RUNS.replace("RESULT", result), lambda a, b: answer(runs(a, b)), cases, "anti-diagonals")
+
+
+def test_a_total_over_a_table_follows_the_strips_and_moves_between_no_lanes():
+    found = variants_of(RUNS.replace("RESULT", "max[i, j](H[i, j])"), whole(2), whole(2))
+    (waves,) = (variant for variant in found if variant.strategy.antidiagonals)
+    assert any(isinstance(statement, Await) for statement in statements(waves.block))
+    assert [name for name in waves.buffers if "#edge" in name or "#above" in name] == ["H#edge", "H#above1"]
+
+
+INSIDE = "0.25 * (u[t - 1, i - 1, j] + u[t - 1, i + 1, j] + u[t - 1, i, j - 1] + u[t - 1, i, j + 1])"
+PLATES = {
+    "edges first": f"""let u[t in 1..=steps, i in 0..N, j in 0..M] =
+        if i == 0 || j == 0 || i == N - 1 || j == M - 1 {{ u[t - 1, i, j] }} else {{ {INSIDE} }}""",
+    "inside first": f"""let u[t in 1..=steps, i in 0..N, j in 0..M] = u[t - 1, i, j]
+        + if 0 < i && i < N - 1 && 0 < j && j < M - 1 {{ {INSIDE} - u[t - 1, i, j] }} else {{ 0.0 }}""",
+    "a family for the mean": f"""let mean[t in 1..=steps, i in 1..N - 1, j in 1..M - 1] = {INSIDE}
+        let u[t in 1..=steps, i, j] = start[i, j]
+        let u[t in 1..=steps, i in 1..N - 1, j in 1..M - 1] = 2.0 * mean[t, i, j] * 0.5""",
+}
+
+
+@pytest.mark.parametrize("spelling", PLATES)
+def test_the_inside_of_a_plate_is_one_plain_sweep(spelling):
+    source = f"""pub fn f(start: [float; N, M], steps: int) {{
+        let u[0] = start
+        {PLATES[spelling]}
+        u[steps]
+    }}"""
+
+    def reference(u, steps):
+        u = u.copy()
+        for _ in range(steps):
+            u[1:-1, 1:-1] = (u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:]) / 4
+        return u
+
+    cases = [(noise(N, M), 19) for N, M in ((1, 1), (2, 5), (3, 3), (90, 37))]
+    check(source, reference, cases, "tiled in time")
+    main = main_store(accesses(variants_of(source, *cases[0])[0].block)).store
+    assert main.array == "u" and not any(isinstance(node, Select) for node in walk(main.value))
+
+
+def test_a_matrix_is_swept_from_where_the_last_step_ended():
+    source = """pub fn f(R: [float; H, H], x: [float; T, H]) {
+        let h[-1, j in 0..H] = 0.0
+        let h[t in 0..T, j] = tanh(x[t, j] + sum[k](R[j, k] * h[t - 1, k]))
+        h
+    }"""
+
+    def reference(R, x):
+        h = [np.zeros(len(R))]
+        for row in x:
+            h.append(np.tanh(row + R @ h[-1]))
+        return np.array(h[1:])
+
+    cases = [(noise(H, H) / H, noise(5, H)) for H in (1, 15, 64, 65, 199)]
+    check(source, reference, cases, "R packed")
+    loops = [s for s in statements(variants_of(source, *cases[0])[0].block) if isinstance(s, For) and s.turns]
+    assert any(isinstance(node, Reduce) for a in accesses(tuple(loops)) for node in walk(a.store.value))
+
+
+@pytest.mark.parametrize(("series", "threads"), [(20, "1 thread"), (2000, "2 threads")])
+def test_threads_do_not_divide_short_rows(series, threads):
+    kernel = einc.compile("""pub fn f(x: [float; T, B]) {
+        let h[0, b] = x[0, b]
+        let h[t in 1..T, b] = 0.5 * h[t - 1, b] + x[t, b]
+        h
+    }""").f.options(threads=2)
+    (stage,) = kernel.explain(np.empty((30_000, series))).stages
+    assert stage.schedule.endswith(threads)
