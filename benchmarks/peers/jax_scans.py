@@ -82,7 +82,7 @@ def _gated_delta(q: Array, k: Array, v: Array, decay: Array, beta: Array) -> Arr
     return jax.lax.scan(step, start, _time_first(q, k, v, decay, beta))[1].swapaxes(0, 1)
 
 
-def _jitted(function: Callable[..., Array], *arguments: references.Array) -> Run:
+def jitted(function: Callable[..., Array], *arguments: references.Array) -> Run:
     compiled, placed = jax.jit(function), jax.device_put(arguments)
     return lambda: compiled(*placed).block_until_ready()
 
@@ -103,7 +103,7 @@ _FUNCTIONS: dict[str, Callable[..., Array]] = {
     "selective_scan": _selective_scan,
     "gated_delta": _gated_delta,
 }
-ENTRIES: dict[str, Entry] = {name: partial(_jitted, function) for name, function in _FUNCTIONS.items()}
+ENTRIES: dict[str, Entry] = {name: partial(jitted, function) for name, function in _FUNCTIONS.items()}
 GRADIENTS: dict[str, Entry] = {
     name: partial(with_gradients, function) for name, function in _FUNCTIONS.items()
 }

@@ -188,10 +188,7 @@ class StandIn:
             and 0 < blockDimX <= program.most_threads
             and 0 <= sharedMemBytes <= function["shared"]
         )
-        addresses = (ctypes.c_uint64 * len(program.widths)).from_address(kernelParams)
-        values = b"".join(
-            ctypes.string_at(at, n).ljust(8, b"\0") for at, n in zip(addresses, program.widths, strict=True)
-        )
+        values = program.values_at(kernelParams)
         regions = [
             (start, size) for start, (_, size, device) in self.allocations.items() if device == self.device
         ]

@@ -1,5 +1,6 @@
 """A PTX module, decoded into the rows of numbers that the interpreter runs."""
 
+import ctypes
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -111,6 +112,11 @@ class Program:
             if problem == "too_long":
                 raise device_error(message, "use smaller sizes")
             raise device_error(f"{message} at `{self._lines[launch.failed_at]}`", "this is a bug in einc")
+
+    def values_at(self, table: int) -> bytes:
+        """For `run`, from the table of the addresses of the parameters that the driver is given."""
+        addresses = zip((ctypes.c_uint64 * len(self.widths)).from_address(table), self.widths, strict=True)
+        return b"".join(ctypes.string_at(at, count).ljust(8, b"\0") for at, count in addresses)
 
     def _declare(self, text: str, function: str | None = None) -> str:
         space, bits, name, count, values = _groups(_DECLARATION, text)
