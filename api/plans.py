@@ -40,7 +40,7 @@ class Plan(PlanReport):
         ]
         for heading, held in (
             ("the forward pass keeps, for the adjoints (`@`):", self.kept),
-            ("parts of these are computed ahead, and stored:", self.temporaries),
+            ("parts of these are stored apart:", self.temporaries),
         ):
             lines = [f"{each.family}: {each.storage}; bytes: {_count(each.bytes)}" for each in held]
             notes += [Note(heading, lines)] if lines else []

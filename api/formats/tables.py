@@ -1,11 +1,14 @@
 """A report as text for a terminal and as HTML for a notebook. Whatever is in it stays text."""
 
 import io
+import sys
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from html import escape
+from shutil import get_terminal_size
 
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
@@ -33,6 +36,28 @@ class Page:
     notes: Sequence[Note]
 
     def text(self) -> str:
+        """On a terminal that is too narrow for the table, each row is a paragraph."""
+        lines = self._table() if self.rows else []
+        if (
+            sys.stdout
+            and sys.stdout.isatty()
+            and max(map(cell_len, lines), default=0) > get_terminal_size().columns
+        ):
+            lines = self._paragraphs()
+        notes = [line for note in self.notes for line in (note.text, *(f"  {more}" for more in note.details))]
+        return "\n\n".join(filter(None, map("\n".join, ([self.title], lines, notes))))
+
+    def _paragraphs(self) -> list[str]:
+        width, lines = max(map(len, self.columns)), []
+        for row in self.rows:
+            cells = [(name, text.split("\n")) for name, text in zip(self.columns, row, strict=True) if text]
+            lines += [""] * bool(lines)
+            lines += (
+                f"{'' if n else name:{width}}  {line}" for name, cell in cells for n, line in enumerate(cell)
+            )
+        return lines
+
+    def _table(self) -> list[str]:
         columns, rows = self._filled()
         heads = (Column(name, justify="right" if name in self.numbers else "left") for name in columns)
         table = Table(*heads, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
@@ -41,9 +66,7 @@ class Page:
         page = io.StringIO()
         # Wide enough that no cell is ever cut.
         Console(file=page, width=10_000, color_system=None, force_jupyter=False).print(table)
-        notes = [line for note in self.notes for line in (note.text, *(f"  {more}" for more in note.details))]
-        parts = [self.title], map(str.rstrip, page.getvalue().splitlines()) if rows else (), notes
-        return "\n\n".join(filter(None, map("\n".join, parts)))
+        return [line.rstrip() for line in page.getvalue().splitlines()]
 
     def html(self) -> str:
         columns, rows = self._filled()

@@ -23,6 +23,7 @@ class Holding:
     between_passes: Expr | None = None
 
 
+FULL_HISTORY = "full history"
 NOTHING = Holding("not stored", integer(0), integer(0))
 
 

@@ -6,7 +6,15 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from einc.compiler.explain.advice import Advisor
-from einc.compiler.explain.execution import NOTHING, Execution, Holding, ScheduledStage, bytes_of, total_of
+from einc.compiler.explain.execution import (
+    FULL_HISTORY,
+    NOTHING,
+    Execution,
+    Holding,
+    ScheduledStage,
+    bytes_of,
+    total_of,
+)
 from einc.compiler.explain.names import Names
 from einc.compiler.explain.numbers import Numbers
 from einc.compiler.explain.schedules import description
@@ -16,12 +24,13 @@ from einc.compiler.ir.equations import Program
 from einc.compiler.ir.expressions import Expr, integer, size
 from einc.compiler.ir.loops import THREADS, subscript
 from einc.compiler.ir.phases import FIRST_STEP, SEGMENT
-from einc.compiler.ir.traversal import sizes_in, variables
+from einc.compiler.ir.traversal import free_indices, sizes_in, variables
 from einc.compiler.lower.routine import Lowered, LoweredStage
 from einc.compiler.lower.storage import Kept
 from einc.compiler.lower.variants import Variant
 
-_WAYS = {"step": "this step only", "in place": "in place", "ring": "ring", "full": "full history"}
+_REGISTER_BYTES = 32 * 64
+_WAYS = {"step": "this step only", "in place": "in place", "ring": "ring", "full": FULL_HISTORY}
 
 
 def on_cpu(
@@ -101,7 +110,7 @@ class _Holdings:
         total, saved = self._bytes(names), [each for each in names if each in self._saved]
         kept = self._kept[names[0]][0]
         if any(each.endswith(".whole") for each in names):
-            return Holding(_WAYS["full"], None, total, total)
+            return Holding(FULL_HISTORY, None, total, total)
         if length := next((self._segmented[each] for each in names if each in self._segmented), None):
             count = self._numbers.value(length)
             steps = "segment" if count is None else f"{count} steps"
@@ -110,7 +119,9 @@ class _Holdings:
             if any(self._keeps_all(self._kept[each][0], time) for each in names if each in self._segmented):
                 return Holding(f"renewed every {steps}", None, total)
         if self._keeps_all(kept, time):
-            return Holding(_WAYS["full"], None, total, total)
+            return Holding(FULL_HISTORY, None, total, total)
+        if time is not None and kept.way == "full":
+            return Holding("a block of steps", integer(0), total)
         lasts = total if kept.way == "full" and kept.buffer.extents else None
         return Holding(_storage(kept, time is not None), kept.window, total, lasts)
 
@@ -118,8 +129,10 @@ class _Holdings:
         """A family that two time loops write is folded along neither."""
         if time is None:
             return False
-        spans_time = any(subscript(time) in variables(at) for at in kept.buffer.position)
-        return kept.way == "full" or (kept.way == "step" and not kept.rows and spans_time)
+        along = [at for at in kept.buffer.position if subscript(time) in variables(at)]
+        if kept.way == "full":
+            return all(len(free_indices(at)) == 1 for at in along)
+        return kept.way == "step" and not kept.rows and bool(along)
 
     def _bytes(self, names: Iterable[str]) -> Expr:
         buffers = {
@@ -132,7 +145,8 @@ def _storage(kept: Kept, has_steps: bool) -> str:
     buffer = kept.buffer
     if not buffer.extents and buffer.home == "frame":
         return "a scalar"
-    if buffer.home == "stack" and kept.way != "full" and len(buffer.extents) <= 1 + (kept.way == "ring"):
+    is_small = buffer.home == "stack" and (build.literal(buffer.bytes) or 0) <= _REGISTER_BYTES
+    if is_small and kept.way != "full" and len(buffer.extents) <= 1 + (kept.way == "ring"):
         return "registers"
     if has_steps:
         return _WAYS[kept.way]

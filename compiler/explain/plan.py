@@ -2,19 +2,27 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from einc.compiler.explain.axes import Axes, axes_as_written
-from einc.compiler.explain.execution import Execution, Holding, ScheduledStage, bytes_of, total_of
+from einc.compiler.explain.execution import (
+    FULL_HISTORY,
+    Execution,
+    Holding,
+    ScheduledStage,
+    bytes_of,
+    total_of,
+)
 from einc.compiler.explain.names import Names, function_of
 from einc.compiler.explain.on_cpu import on_cpu
 from einc.compiler.explain.spelling import Quoter, in_sizes, is_shifted
 from einc.compiler.explain.windows import Windows
 from einc.compiler.ir import build
 from einc.compiler.ir.equations import Family, Program
-from einc.compiler.ir.expressions import Expr
+from einc.compiler.ir.expressions import Expr, Read
 from einc.compiler.ir.loops import Buffer
 from einc.compiler.ir.plan import computes
 from einc.compiler.ir.traversal import reads
@@ -76,6 +84,8 @@ class _Explainer:
             )
         else:
             window, reach = self.windows.of(family, holding.window)
+            if window is None and holding.window is not None:
+                holding = replace(holding, storage=FULL_HISTORY)
             cause = self.quoter.quote(reach.read, reach.reader) if reach else ""
             if reach and self.names.owner(reach.reader) in self.backward and family.name not in self.backward:
                 cause += f", for {self.names.of(reach.reader)}"
@@ -132,7 +142,12 @@ class _Explainer:
         held: dict[str, list[Holding]] = defaultdict(list)
         for name in self.execution.program.families:
             if name not in counted and (holding := self._holding(name)).between_passes:
-                held[self.names.of(name)].append(holding)
+                copies = all(
+                    isinstance(e.body, Read) for e in self.execution.program.families[name].equations
+                )
+                held[self.names.of(name)].append(
+                    replace(holding, storage="a copy of the cells read later") if copies else holding
+                )
         for label, holdings in held.items():
             memory = self.numbers.shown(total_of(holding.bytes for holding in holdings))
             yield KeptReport(label, holdings[0].storage, memory)

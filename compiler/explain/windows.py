@@ -1,6 +1,6 @@
 """How many steps of a family are still read, and the read that reaches furthest back."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from einc.compiler.analysis.facts import Facts
@@ -64,7 +64,7 @@ class Windows:
         if outermost is None:
             return kept, None
         running = list(self._in_the_stages(family, *outermost))
-        if kept is None:
+        if kept is None or _is_all(kept, family, outermost[0], running):
             return None, max(running, key=lambda reach: reach.rank, default=None)
         counted = list(self._from_the_end(family, *outermost))
         reaches = [kept, *(reach.steps for reach in counted if reach.steps is not None)]
@@ -98,6 +98,13 @@ class Windows:
                     counted_from_it = set(last.terms) <= set(earliest.terms) and (last.terms or reverse)
                     if counted_from_it and (last.terms or not free_indices(at)):
                         yield Reach(last - earliest, read, reader.name)
+
+
+def _is_all(kept: Expr, family: Family, axis: int, reaches: Sequence[Reach]) -> bool:
+    """At a fixed length, a history that a later loop reads is a ring of all its steps."""
+    spare = build.literal(build.op("sub", family.shape[axis] - 1, kept))
+    swept = any(reach.steps is None and free_indices(reach.read.subscripts[axis]) for reach in reaches)
+    return swept and spare is not None and spare <= 0
 
 
 def steps_back(at: Expr, time: Time) -> Expr:

@@ -89,3 +89,25 @@ def test_the_command_takes_sizes_in_place_of_data(tmp_path):
     done = CliRunner().invoke(app, ["explain", str(tmp_path / "m.ein"), "viterbi", "T=70", "B=3", "--json"])
     path = json.loads(done.stdout)["results"]["result"]
     assert (path["shape"], path["bytes"]) == ([3, 70], 1680)
+
+
+def test_a_history_of_a_fixed_length_is_still_full(m):
+    best = m.viterbi.options(sizes={"B": 4, "T": 100, "S": 8}).explain().families["best"]
+    assert (best.window, best.storage, best.forced_by) == (
+        "full",
+        "full history",
+        "`best[b, t, s]` at line 7",
+    )
+
+
+def test_a_copy_of_the_last_step_is_not_called_a_history(m):
+    assert not any("history" in each.storage for each in m.echo.explain().temporaries)
+
+
+def test_a_narrow_terminal_gets_paragraphs(m, monkeypatch):
+    plan = m.viterbi.explain()
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
+    monkeypatch.setenv("COLUMNS", "60")
+    assert "axes       b: batch\n           t: forward time\n" in str(plan)
+    monkeypatch.setenv("COLUMNS", "200")
+    assert "───" in str(plan)
