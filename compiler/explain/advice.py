@@ -7,6 +7,7 @@ from itertools import permutations, starmap
 import networkx as nx
 
 from einc.compiler.explain.axes import Placed, placed
+from einc.compiler.explain.schedules import working_loops
 from einc.compiler.explain.windows import steps_back
 from einc.compiler.ir import build
 from einc.compiler.ir.equations import Program
@@ -38,7 +39,7 @@ class Advisor:
     def missed(self, step: Step, variants: Sequence[Variant]) -> Iterator[str]:
         """What none of the stage's variants does, though a stage of its kind may."""
         equations = list(placed(step))
-        loops = [s for variant in variants for s in statements(variant.block) if isinstance(s, For)]
+        loops = [loop for variant in variants for loop in working_loops(variant)]
         on_lanes = any(loop.lanes > 1 or loop.scan for loop in loops)
         deepest = max(equations, key=lambda each: len(each.times))
         if not deepest.times:

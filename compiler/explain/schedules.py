@@ -2,12 +2,26 @@
 
 from collections.abc import Callable
 
-from einc.compiler.ir.loops import For, statements
+from einc.compiler.ir.expressions import Affine, Const, Read
+from einc.compiler.ir.loops import For, Store, statements
 from einc.compiler.lower.variants import Variant
 
 
+def working_loops(variant: Variant) -> list[For]:
+    """Without those that only fill or copy, as for a base case, unless there are no others."""
+    loops = [s for s in statements(variant.block) if isinstance(s, For)]
+
+    def works(loop: For) -> bool:
+        return any(
+            isinstance(s, Store) and not isinstance(s.value, Const | Affine | Read)
+            for s in statements(loop.body)
+        )
+
+    return list(filter(works, loops)) or loops
+
+
 def description(variant: Variant, label: Callable[[str], str]) -> str:
-    loops = [s for s in statements(variant.block) if isinstance(s, For) and "#" not in s.index]
+    loops = [loop for loop in working_loops(variant) if "#" not in loop.index]
     times = dict.fromkeys(
         f"{loop.index}{' reversed' * (loop.order == 'reverse')}" for loop in loops if loop.in_order
     )
