@@ -7,9 +7,9 @@ from itertools import takewhile
 
 from einc.compiler.explain.drawing import Box, Drawing, Edge, EdgeKind, Node, nested
 from einc.compiler.explain.spelling import is_bare, subscript
-from einc.compiler.explain.structure import Frame, Structure
-from einc.compiler.ir.equations import Equation, Family, Input
-from einc.compiler.ir.expressions import Op, Read, Reduce, index
+from einc.compiler.explain.structure import Structure
+from einc.compiler.ir.equations import Family, Input
+from einc.compiler.ir.expressions import Op, Read, Reduce
 from einc.compiler.ir.traversal import free_indices, reads, walk
 
 _MOST_LABELS = 5
@@ -26,15 +26,9 @@ def overview(structure: Structure) -> Drawing:
 class _Overview:
     def __init__(self, structure: Structure) -> None:
         self.structure, self.program = structure, structure.program
-        self.families = [array for array in structure.shown.values() if isinstance(array, Family)]
-        self.reads: dict[tuple[str, str, EdgeKind], list[Read]] = defaultdict(list)
-        for family in self.families:
-            for equation in family.equations:
-                for read in (*reads(equation.body), *structure.scalars(equation)):
-                    if read.array in structure.shown and not structure.is_noise(read, family):
-                        self.reads[read.array, family.name, self._kind(read, equation)].append(read)
-        self.frames = {family.name: structure.frames(family) for family in self.families}
-        self.folded = {} if structure.whole else dict(self._folded())
+        self.reads, self.folded = structure.reads, structure.folded
+        families = (array for array in structure.shown.values() if isinstance(array, Family))
+        self.frames = {family.name: structure.open_frames(family) for family in families}
 
     def drawing(self) -> Drawing:
         boxes = self._boxes()
@@ -54,43 +48,6 @@ class _Overview:
         joined = {end for edge in edges for end in (edge.tail, edge.head)}
         kept = [node for node in nodes.values() if node.key in joined or node.kind == "result"]
         return Drawing(self.program.name, tuple(_merged(kept)), tuple(edges))
-
-    def _kind(self, read: Read, equation: Equation) -> EdgeKind:
-        structure, reader = self.structure, self.program.families[equation.family]
-        recurrence = structure.recurrence_of.get(reader.name, ())
-        if equation not in structure.steps:
-            return "start" if recurrence else "read"
-        own = {loop: axis for axis, loop in structure.axes.times(reader.name).items()}
-        earlier = (
-            read.subscripts[axis] != index(reader.indices[own[loop]])
-            for axis, loop in structure.axes.times(read.array).items()
-            if loop in own
-        )
-        return "carried" if read.array in recurrence and any(earlier) else "read"
-
-    def _folded(self) -> Iterator[tuple[str, Frame]]:
-        """A call of the library is one node if it gives one array, and shows no earlier step to its parts."""
-        inside: dict[Frame, set[str]] = defaultdict(set)
-        for name, frames in self.frames.items():
-            for frame in frames:
-                inside[frame].add(name)
-        readers: dict[str, set[str]] = defaultdict(set)
-        for tail, head, _ in self.reads:
-            readers[tail].add(head)
-        carried = {(tail, head) for tail, head, kind in self.reads if kind == "carried"}
-
-        def folds(frame: Frame) -> bool:
-            names = inside[frame]
-            spans = (self.program.families[name].origin.span for name in names)
-            exits = [name for name in names if readers[name] - names or name in self.program.outputs]
-            shows_time = any(head in names and (len(names) > 1 or tail == head) for tail, head in carried)
-            return len(exits) == 1 and all(map(self.structure.is_library, spans)) and not shows_time
-
-        folding = {frame for frame in inside if frame.in_library and folds(frame)}
-        for name, frames in self.frames.items():
-            if outermost := next((frame for frame in frames if frame in folding), None):
-                del frames[frames.index(outermost) :]
-                yield name, outermost
 
     def _key(self, name: str) -> Hashable:
         return self.folded.get(name, name)

@@ -14,7 +14,11 @@ _MOST_NODES = 12
 
 
 def in_sizes(expr: Expr, source: Program, symbols: Mapping[Variable, Expr] | None = None) -> str:
-    """A size that has no name is written as its definition, or as the length that it is."""
+    return show(defined(expr, source, symbols))
+
+
+def defined(expr: Expr, source: Program, symbols: Mapping[Variable, Expr] | None = None) -> Expr:
+    """With each size that has no name as its definition, or as the length that it is."""
     expr = substitute(expr, symbols or {})
     for name in sizes_in(expr):
         family = source.families.get(name)
@@ -24,8 +28,8 @@ def in_sizes(expr: Expr, source: Program, symbols: Mapping[Variable, Expr] | Non
         if is_dimension(family) and (length := spell(size(name), source)):
             expr = substitute(expr, {variable: size(length)})
         elif len(family.equations) == 1 and not any(read.subscripts for read in reads(body)):
-            return in_sizes(substitute(expr, {variable: body}), source, symbols)
-    return show(expr)
+            return defined(substitute(expr, {variable: body}), source, symbols)
+    return expr
 
 
 def without_padding(expr: Expr) -> Expr:

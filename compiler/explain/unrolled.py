@@ -9,16 +9,19 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import chain, pairwise, product
 
+import networkx as nx
+
 from einc.compiler.analysis import formulas
 from einc.compiler.analysis.formulas import Formula, all_of, equal
 from einc.compiler.analysis.sites import Site, sites
 from einc.compiler.explain.drawing import Drawing, Edge, EdgeKind, Node, NodeKind
 from einc.compiler.explain.spelling import in_sizes
-from einc.compiler.explain.structure import Structure
+from einc.compiler.explain.structure import Frame, Structure
 from einc.compiler.ir.equations import Family, Input
 from einc.compiler.ir.expressions import Affine, Variable, integer
 from einc.compiler.ir.intervals import ends, of_sizes
 from einc.compiler.ir.traversal import free_indices, variables
+from einc.compiler.transform.editing import uses
 from einc.runtime.errors import Diagnostic, error
 
 MOST_CELLS = 400
@@ -44,6 +47,8 @@ class _Unrolled:
             structure.facts,
             steps,
         )
+        recurring = list(structure.recurrence_of)
+        self.after_a_recurrence = set(chain(*nx.bfs_layers(uses(self.program), recurring)))
         self.sites = cache(self._sites)
         self.first: dict[str, list[_Cell]] = defaultdict(list)
         self.cells: dict[_Cell, None] = {}
@@ -63,13 +68,37 @@ class _Unrolled:
         for cell in list(self.cells):
             if self._is_far(cell):
                 self._add_reads(cell, among_those_drawn=True)
+        self._fold()
         rows = self._rows()
         edges = [Edge(tail, head, kind) for (tail, head), kind in self.edges.items()]
-        edges += [Edge(a, b, "gap") for row in rows for a, b in pairwise(row) if _are_apart(a, b)]
+        edges += [Edge(a, b, "gap") for row in rows for a, b in pairwise(row) if self._has_gap(a, b)]
         far = [cell for cell in self.cells if not rows and self._is_far(cell) and self._is_a_step(cell)]
         edges += [Edge(last, cell, "gap") for cell in far for last in self.first[cell.array][-1:]]
         title = f"{self.program.name}: the first {self.steps} step{'s' * (self.steps != 1)}"
         return Drawing(title, tuple(map(self._node, self.cells)), tuple(edges), tuple(rows), _columns(rows))
+
+    def _fold(self) -> None:
+        """At each step, the cells of a folded call are drawn as that of its result."""
+        members: dict[Frame, list[str]] = defaultdict(list)
+        for name, frame in self.structure.folded.items():
+            members[frame].append(name)
+        exits = {name: self.structure.exits(names) for names in members.values() for name in names}
+        at = {(cell.array, *_position(cell)): cell for cell in self.cells}
+        drawn_as = {
+            cell: at.get((*exits[cell.array], *_position(cell)), cell) if cell.array in exits else cell
+            for cell in self.cells
+        }
+        for cell, whole in drawn_as.items():
+            self.shared[whole] |= self.shared[cell]
+        edges = (((drawn_as[tail], drawn_as[head]), kind) for (tail, head), kind in self.edges.items())
+        self.edges = {(tail, head): kind for (tail, head), kind in edges if tail != head}
+        self.cells = dict.fromkeys(drawn_as.values())
+
+    def _has_gap(self, a: _Cell, b: _Cell) -> bool:
+        """Whether steps between two cells of a row are left out, or the work that joins them."""
+        is_unexplained = any(self._is_far(cell) and self._is_a_step(cell) for cell in (a, b))
+        are_joined = (a, b) in self.edges or (b, a) in self.edges
+        return _position(b)[0] - _position(a)[0] != integer(1) or (is_unexplained and not are_joined)
 
     def _add(self, cell: _Cell) -> None:
         self.cells[cell] = None
@@ -115,11 +144,7 @@ class _Unrolled:
     def _sites(self, name: str) -> list[Site]:
         family = self.program.families[name]
         found = (site for equation in family.equations for site in sites(family, equation, self.facts.terms))
-        return [
-            s
-            for s in found
-            if s.read.array in self.structure.shown and not self.structure.is_noise(s.read, family)
-        ]
+        return [site for site in found if self.structure.shows(site.read, family)]
 
     def _is_far(self, cell: _Cell) -> bool:
         """Further from the start, a step is drawn for its reader, but the steps before it are not."""
@@ -135,12 +160,22 @@ class _Unrolled:
             if waits or not self._can(site.guard, cell):
                 continue
             for source in self._sources(site, cell):
-                # Lines to the weights of every step, or to the edges of a table, would hide the rest.
-                if source.array not in self.program.families and len(source.pins) < len(cell.pins):
+                if self._is_shared(source, site, cell):
                     self.shared[cell][self._title(source)] = None
                 elif source != cell and (source in self.cells or not among_those_drawn):
                     self._add(source)
                     self.edges[source, cell] = self._kind(source, cell)
+
+    def _is_shared(self, source: _Cell, site: Site, reader: _Cell) -> bool:
+        """Lines to the weights of every step, or to the edges of a table, would hide the rest."""
+        if len(source.pins) >= len(reader.pins):
+            return False
+        moves = any(variables(at) & self._values(reader).keys() for at in site.read.subscripts)
+        is_base_case = (
+            reader.array in self.structure.recurrence_of and site.equation not in self.structure.steps
+        )
+        is_prepared = not (moves or is_base_case or source.array in self.after_a_recurrence)
+        return source.array not in self.program.families or is_prepared
 
     def _sources(self, site: Site, reader: _Cell) -> list[_Cell]:
         values, name = self._values(reader), site.read.array
@@ -187,22 +222,30 @@ class _Unrolled:
             if axis in pins or axis in self.structure.names.own_axes(array)
         ]
         subscripts = ", ".join(in_sizes(pins[axis], self.program) if axis in pins else ":" for axis in axes)
-        return self.structure.title(array) + (f"[{subscripts}]" if pins else "")
+        frame = self.structure.folded.get(cell.array)
+        title = f"{frame.function}(…)" if frame else self.structure.title(array)
+        if not pins:
+            return title
+        return f"({title})[{subscripts}]" if " " in title else f"{title}[{subscripts}]"
 
     def _node(self, cell: _Cell) -> Node:
         array = self.program.arrays[cell.array]
         shared = (f"uses {', '.join(self.shared[cell])}",) if self.shared[cell] else ()
-        frames = self.structure.frames(array) if isinstance(array, Family) else []
+        frames = self.structure.open_frames(array) if isinstance(array, Family) else []
         function = [f"in {frame.function}" for frame in frames[-1:]]
-        source = self.structure.source_line(array.origin.span)
-        return Node(cell, self._node_kind(array), self._title(cell), (*function, *shared), (), source)
+        source, kind = self.structure.source_line(array.origin.span), self._node_kind(array)
+        returned = ["a result"] * (
+            kind == "state" and array.name in self.program.outputs and not self._is_far(cell)
+        )
+        return Node(cell, kind, self._title(cell), (*function, *shared, *returned), (), source)
 
     def _node_kind(self, array: Input | Family) -> NodeKind:
         if isinstance(array, Input):
             return "input"
-        if array.name in self.structure.recurrence_of:
-            return "state"
-        return "result" if array.name in self.program.outputs else "family"
+        is_state = array.name in self.structure.recurrence_of
+        if array.name in self.program.outputs and not is_state:
+            return "result"
+        return "function" if array.name in self.structure.folded else "state" if is_state else "family"
 
 
 def _columns(rows: Iterable[Iterable[_Cell]]) -> tuple[tuple[_Cell, ...], ...]:
@@ -219,7 +262,3 @@ def _position(cell: _Cell) -> list[Affine]:
 def _order(at: Affine) -> tuple[int, int]:
     """As if all sizes were large."""
     return sum(factor for _, factor in at.terms), at.constant
-
-
-def _are_apart(a: _Cell, b: _Cell) -> bool:
-    return _position(b)[0] - _position(a)[0] != integer(1)

@@ -142,3 +142,12 @@ def test_the_command_writes_each_format(tmp_path, monkeypatch):
     failed = run("-o g.svg")
     assert failed.exit_code == 1 and "apt install graphviz" in failed.stderr
     assert (tmp_path / "g.svg").read_bytes() == drawn and run("-o g.mmd").exit_code == 0
+
+
+def test_an_unrolled_graph_folds_the_library_and_has_no_lines_to_weights(m):
+    edges = read_by_graphviz(m.layer.graph().unroll(2))[1]
+    assert {("x[1]", "linear(…)[1]"), ("linear(…)[1]", "z[1]"), ("state[T - 1]", "softmax(…)")} <= set(edges)
+    assert ("largest", "e") in read_by_graphviz(m.layer.graph().unroll(2).expand())[1]
+    decay = einc.compile("let a = exp(-k); let h[0] = 1.0; let h[t in 1..T] = a * h[t - 1]").main.graph()
+    assert set(read_by_graphviz(decay.unroll(2))[1]) == {("h[0]", "h[1]")}
+    assert "uses a" in decay.unroll(2).to_dot() and "max(1" not in decay.to_dot()
