@@ -155,10 +155,7 @@ class NestBuilder:
 
         def both(within: _Place) -> Block:
             cells = [hull(self.context, members, axis, within.known) for axis in step.indices]
-            return (
-                *rows(scattering.first, within, cells),
-                *rows(scattering.added, within, scattering.loops(cells)),
-            )
+            return tuple(s for store, spans in scattering.passes(cells) for s in rows(store, within, spans))
 
         return self._loops(outer, Tile(), members, replace(place, sunk=()), both)
 

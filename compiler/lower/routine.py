@@ -32,6 +32,7 @@ from einc.compiler.lower.context import Context
 from einc.compiler.lower.lasting import copy_numbers, lasting_copies
 from einc.compiler.lower.memory import Memory
 from einc.compiler.lower.repetition import is_the_same_copy, repeated
+from einc.compiler.lower.scatter import with_pushes
 from einc.compiler.lower.sharing import workers_and_time
 from einc.compiler.lower.variants import Variant, variants, worth_compiling
 from einc.runtime.errors import Diagnostic
@@ -152,7 +153,7 @@ def _is_scalar(step: Step, shared: Mapping[str, Buffer]) -> bool:
 
 def _stage(context: Context, step: Step, name: str, overrides: Overrides, rounds: Affine) -> LoweredStage:
     """The stage runs `rounds` times, and its threads stay awake in between."""
-    found = variants(context, step, name)
+    found = variants(context, with_pushes(context, step), name)
     if rounds.terms and isinstance(step, Independent) and all(isinstance(s, Compute) for s in step.body):
         # At the sizes where another would gain, the work beside a segment's time loop hardly counts.
         found = found[:1]

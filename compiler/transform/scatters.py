@@ -3,7 +3,10 @@
     count[k] = sum[i](w[i]) where key[i] == k
 
 Lowering then goes through the terms once, adding each to its cell, and not once for every cell. The gradient
-of a read at a computed position has this form.
+of a read at a computed position has this form. Where that position is an earlier step of a recurrence, the
+terms come one step at a time, and each is *pushed* to its cell as soon as it is known:
+
+    dh[t] = dy[t] + sum[s in t + 1..T](dh[s]) where parent[s] == t
 """
 
 from collections.abc import Collection, Iterator, Sequence
@@ -12,7 +15,7 @@ from dataclasses import dataclass, replace
 from einc.compiler.ir import build
 from einc.compiler.ir.equations import Program
 from einc.compiler.ir.expressions import FALSE, TRUE, Affine, Expr, Op, Reduce, Select, index
-from einc.compiler.ir.intervals import Range
+from einc.compiler.ir.intervals import Range, operands_of
 from einc.compiler.ir.operators import is_float
 from einc.compiler.ir.traversal import free_indices, walk
 from einc.compiler.transform.contractions import nested_sums, with_inner_sum
@@ -29,8 +32,46 @@ class Scatter:
     term: Expr
 
 
+@dataclass(frozen=True)
+class Push:
+    """The one target is `time`. The range `moving` grows by one position at each step, the `newest`."""
+
+    scatter: Scatter
+    time: str
+    reverse: bool
+    moving: Range
+    newest: Affine
+
+
 def as_scatter(node: Expr, indices: Collection[str]) -> Scatter | None:
     """`indices` are those that may be found from the terms."""
+    scatter = _with_any_ranges(node, indices)
+    ends = [end for span in scatter.ranges for end in (span.start, span.stop)] if scatter else []
+    return scatter if scatter and all(free_indices(end).isdisjoint(scatter.targets) for end in ends) else None
+
+
+def as_push(node: Expr, indices: Collection[str]) -> Push | None:
+    for time in indices:
+        scatter = _with_any_ranges(node, [time])
+        if not scatter or time in free_indices(scatter.term):
+            continue
+        ends = [
+            (span, end, reverse)
+            for span in scatter.ranges
+            for reverse, side in (
+                (True, operands_of("max", span.start)),
+                (False, operands_of("min", span.stop)),
+            )
+            for end in side
+            if time in free_indices(end)
+        ]
+        match ends:
+            case [(span, Affine() as end, reverse)] if not free_indices(end - index(time)):
+                return Push(scatter, time, reverse, span, end if reverse else end - 1)
+    return None
+
+
+def _with_any_ranges(node: Expr, indices: Collection[str]) -> Scatter | None:
     sums = nested_sums(node)
     if not sums or len({inner.index for inner in sums} | set(indices)) < len(sums) + len(indices):
         return None
@@ -53,8 +94,9 @@ def as_scatter(node: Expr, indices: Collection[str]) -> Scatter | None:
             guards.append(conditions[0])
         del conditions[0]
     ranges = tuple(Range(inner.index, inner.start, inner.stop) for inner in sums)
-    needed_first = [*guards, *targets.values(), *(end for span in ranges for end in (span.start, span.stop))]
-    if not targets or any(not free_indices(part).isdisjoint(targets) for part in needed_first):
+    if not targets or any(
+        not free_indices(part).isdisjoint(targets) for part in (*guards, *targets.values())
+    ):
         return None
     term = build.select(build.all_of(conditions), term, build.const(0, term.dtype))
     return Scatter(ranges, build.all_of(guards), targets, term)
@@ -99,7 +141,7 @@ def _solved(condition: Expr, indices: Sequence[str], summed: set[str]) -> tuple[
 
 def separate_scatters(program: Program, within_recurrences: bool) -> Program:
     bodies = (equation.body for equation in program.equations)
-    if not any(isinstance(n, Reduce) and as_scatter(n, sorted(free_indices(n))) for n in walk(*bodies)):
+    if not any(isinstance(n, Reduce) and _with_any_ranges(n, sorted(free_indices(n))) for n in walk(*bodies)):
         return program
     extractor = Extractor(program)
 
@@ -107,9 +149,11 @@ def separate_scatters(program: Program, within_recurrences: bool) -> Program:
         in_a_step = scope.equation.family in extractor.circles
         if not isinstance(node, Reduce) or (in_a_step and not within_recurrences):
             return None
-        scatter = as_scatter(node, [span.name for span in scope.ranges if span.name in free_indices(node)])
-        site = scatter and extractor.site(node, scope)
-        if not scatter or not site or site.guard != TRUE:
+        indices = [span.name for span in scope.ranges if span.name in free_indices(node)]
+        scatter = as_scatter(node, indices)
+        is_pushed = extractor.recurs(node, scope) and as_push(node, indices)
+        site = extractor.site(node, scope) if scatter or is_pushed else None
+        if not site or site.guard != TRUE:
             return None
         innermost = nested_sums(node)[-1]
         # One f32 total of a million terms would lose the later ones.
@@ -118,7 +162,7 @@ def separate_scatters(program: Program, within_recurrences: bool) -> Program:
         total = extractor.define(
             name, site, [((), with_inner_sum(node, innermost, replace(innermost, body=term)))]
         )
-        axes = frozenset(map(site.indices.index, scatter.targets))
+        axes = frozenset(map(site.indices.index, scatter.targets if scatter else ()))
         extractor.families[name] = replace(extractor.families[name], scattered=axes)
         return build.cast(total, node.dtype)
 

@@ -34,7 +34,31 @@ pub fn f(key: [i32; T], x: [float; T, N], V: int) {
     let g[v in 0..V, n] = sum[t in 0..T](h[t, n]) where key[t] == v
     g
 }"""
+TREE = """
+pub fn f(parent: [i32; T], x: [float; T, N]) {
+    let g[t in rev(0..T), n in 0..N] =
+        x[t, n] + sum[s in t + 1..T](if parent[s] == t { 0.5 * sin(g[s, n]) } else { 0.0 })
+    g
+}"""
+DELAYS = """
+pub fn f(due: [i32; B, T, K], x: [float; B, T]) {
+    let h[b in 0..B, t in 0..3] = 1.0
+    let h[b in 0..B, t in 3..T] = x[b, t] + sum[s in 0..t - 1, k](
+        if x[b, s] > -0.5 && due[b, s, k] == t { 0.4 * h[b, s] } else { 0.0 }
+    )
+    h
+}"""
+NO_CELLS = "pub fn f(key: [i32; T], V: int) { let c[v in 0..V] = sum[t](key[t] % V == v); c }"
 CASES = {
+    "pushed backward": (
+        TREE,
+        [(whole(t, low=-1, high=t + 1), noise(t, n)) for t, n in ((0, 2), (1, 1), (40, 37))],
+    ),
+    "pushed forward": (
+        DELAYS,
+        [(whole(b, t, 2, high=t + 2), noise(b, t)) for b, t in ((1, 3), (2, 4), (19, 30))],
+    ),
+    "no cells": (NO_CELLS, [(whole(9, high=50), cells) for cells in (3, 0)]),
     "rows": (
         EMBEDDING,
         [(whole(t, 3, low=-1, high=7), noise(t, 3, e), 6) for t, e in ((9, 37), (0, 5), (4, 1))],
