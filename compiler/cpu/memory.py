@@ -117,16 +117,14 @@ class Memory:
     def _cells(self, buffer: Buffer, subscripts: tuple[Expr, ...], lane: int | None) -> Expr:
         if lane is not None:
             subscripts = tuple(substitute(at, {LANE: integer(lane)}) for at in subscripts)
-        if self.shifts:
-            own = frozenset().union(*map(free_indices, buffer.position))
-            unshifted = {shift: integer(0) for shift, name in self.shifts.items() if name in own}
-            subscripts = tuple(substitute(at, unshifted) for at in subscripts)
-        values: dict[Variable, Expr] = {
-            **self.unrolled,
-            **{subscript(n): at for n, at in enumerate(subscripts)},
-        }
         cells: Expr = integer(0)
         for place, extent in zip(buffer.position, buffer.extents, strict=True):
+            # Only along the tile's own axis: another subscript may read an array at the true position.
+            own = {shift: integer(0) for shift, name in self.shifts.items() if name in free_indices(place)}
+            values: dict[Variable, Expr] = {
+                **self.unrolled,
+                **{subscript(n): substitute(at, own) for n, at in enumerate(subscripts)},
+            }
             cells = build.op("add", _scaled(cells, extent), substitute(place, values))
         return cells
 
