@@ -9,7 +9,7 @@ from time import perf_counter
 import numpy as np
 
 from einc.compiler.cpu.kernel import build_artifact
-from einc.compiler.explain.names import Names
+from einc.compiler.explain.names import Names, place
 from einc.compiler.explain.schedules import description
 from einc.compiler.explain.timing import Run, TimedRoutine
 from einc.compiler.ir import build
@@ -53,6 +53,7 @@ class Profile:
     """The median of some `calls`. `peak_bytes` counts the results and scratch memory, not the arguments."""
 
     kernel: str
+    file: str
     seconds: float
     peak_bytes: int
     calls: int
@@ -85,7 +86,7 @@ class Profile:
                 str(group.threads),
             )
             for family in map(self.families.__getitem__, group.families):
-                yield *lead, family.name, str(family.line), f"{family.bytes:,}"
+                yield *lead, family.name, place(family.file, family.line, self.file), f"{family.bytes:,}"
                 lead = "", "", "", ""
         rest = self.seconds - sum(group.seconds for group in self.groups)
         yield "", _time(rest), f"{rest / self.seconds:.0%}", "", "(the call, checks and allocation)", "", ""
@@ -118,7 +119,7 @@ def profile_of(subject: Subject) -> Profile:
     groups = _groups(names, lowered, run, families)
     peak = run.peak + sum(call.result_bytes)
     by_label = {family.name: family for family in families.values()}
-    return Profile(program.name, call.seconds, peak, len(calls), groups, by_label)
+    return Profile(program.name, program.span.file, call.seconds, peak, len(calls), groups, by_label)
 
 
 def _measured(executable: Executable, inputs: Sequence[np.ndarray], cells: int, threads: int) -> list[_Call]:

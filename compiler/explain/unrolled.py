@@ -5,6 +5,7 @@ A cell here is a family at one position along its time axes, with all its other 
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from itertools import chain, pairwise, product
@@ -20,11 +21,13 @@ from einc.compiler.explain.structure import Frame, Structure
 from einc.compiler.ir.equations import Family, Input
 from einc.compiler.ir.expressions import Affine, Variable, integer
 from einc.compiler.ir.intervals import ends, of_sizes
+from einc.compiler.ir.plan import Time
 from einc.compiler.ir.traversal import free_indices, variables
 from einc.compiler.transform.editing import uses
 from einc.runtime.errors import Diagnostic, error
 
 MOST_CELLS = 400
+_FEW_CELLS = 100
 
 
 @dataclass(frozen=True)
@@ -36,17 +39,32 @@ class _Cell:
 
 
 def unrolled(structure: Structure, steps: int) -> Drawing:
-    return _Unrolled(structure, steps).drawing()
+    """The recurrences inside a step stay whole where their cells would crowd the picture."""
+    for whole, most in ((set[Time](), _FEW_CELLS), (_inner_loops(structure), MOST_CELLS)):
+        with suppress(_TooManyCells):
+            return _Unrolled(structure, steps, whole, most).drawing()
+    message = f"{steps} steps of `{structure.program.name}` have more than {MOST_CELLS} cells to draw"
+    raise error(Diagnostic("limit", message, structure.program.span, help="unroll fewer steps"))
+
+
+def _inner_loops(structure: Structure) -> set[Time]:
+    """Those of the families that are defined anew in each step of another."""
+    found: set[Time] = set()
+    for name, family in structure.program.families.items():
+        times = structure.axes.times(name)
+        if any(axis < family.origin.enclosing for axis in times):
+            found.update(loop for axis, loop in times.items() if axis >= family.origin.enclosing)
+    return found
+
+
+class _TooManyCells(Exception):
+    pass
 
 
 class _Unrolled:
-    def __init__(self, structure: Structure, steps: int) -> None:
-        self.structure, self.program, self.facts, self.steps = (
-            structure,
-            structure.program,
-            structure.facts,
-            steps,
-        )
+    def __init__(self, structure: Structure, steps: int, whole: set[Time], most: int) -> None:
+        self.structure, self.program, self.facts = structure, structure.program, structure.facts
+        self.steps, self.whole, self.most = steps, whole, most
         recurring = list(structure.recurrence_of)
         self.after_a_recurrence = set(chain(*nx.bfs_layers(uses(self.program), recurring)))
         self.sites = cache(self._sites)
@@ -102,13 +120,17 @@ class _Unrolled:
 
     def _add(self, cell: _Cell) -> None:
         self.cells[cell] = None
-        if len(self.cells) > MOST_CELLS:
-            message = f"{self.steps} steps of `{self.program.name}` have more than {MOST_CELLS} cells to draw"
-            raise error(Diagnostic("limit", message, self.program.span, help="unroll fewer steps"))
+        if len(self.cells) > self.most:
+            raise _TooManyCells
+
+    def _times(self, name: str) -> dict[int, Time]:
+        return {
+            axis: loop for axis, loop in self.structure.axes.times(name).items() if loop not in self.whole
+        }
 
     def _first_cells(self, family: Family) -> Iterator[_Cell]:
         """A result with no time axis is one cell. Others are drawn only if something reads them."""
-        times = self.structure.axes.times(family.name)
+        times = self._times(family.name)
         if not times:
             yield from [_Cell(family.name)] if family.name in self.program.outputs else []
             return
@@ -179,7 +201,7 @@ class _Unrolled:
 
     def _sources(self, site: Site, reader: _Cell) -> list[_Cell]:
         values, name = self._values(reader), site.read.array
-        times = self.structure.axes.times(name)
+        times = self._times(name)
         alike = [other.read for other in self.sites(reader.array) if other.read.array == name]
         pins = tuple(
             (axis, at.substitute(values))

@@ -151,3 +151,12 @@ def test_an_unrolled_graph_folds_the_library_and_has_no_lines_to_weights(m):
     decay = einc.compile("let a = exp(-k); let h[0] = 1.0; let h[t in 1..T] = a * h[t - 1]").main.graph()
     assert set(read_by_graphviz(decay.unroll(2))[1]) == {("h[0]", "h[1]")}
     assert "uses a" in decay.unroll(2).to_dot() and "max(1" not in decay.to_dot()
+
+
+def test_loops_inside_a_step_stay_whole_where_they_would_be_too_many_cells():
+    graph = einc.compile("""
+        let h[0] = x
+        let h[t in 1..T] = { let s[-1] = 0.0; let s[i in 0..len(x)] = tanh(s[i - 1] + h[t - 1, i]); s }
+    """).main.graph()
+    assert ("s[1, 0]", "s[1, 1]") in read_by_graphviz(graph.unroll(2))[1]
+    assert ("h[28]", "s[29]") in read_by_graphviz(graph.unroll(30))[1]

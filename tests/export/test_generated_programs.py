@@ -19,7 +19,10 @@ from tests.export.models import assert_agree, labelled, runner
 def compare(seed, targets=("onnx", "torch")):
     """Gives the number of runs compared. One that fails a check has no result to compare."""
     case = generate(Random(seed))
-    program = analyse(elaborate(load_module(Source(case.source())), case.signature()))
+    try:
+        program = analyse(elaborate(load_module(Source(case.source())), case.signature()))
+    except EincError:
+        pytest.skip("the generator has written a program that the language forbids")
     models = {to: runner(export(program, to), to) for to in targets}
     compared = 0
     for run in (run for run in case.runs if not run.large):
