@@ -10,7 +10,7 @@ from llvmlite import ir
 
 from einc.compiler.cpu.across import sums_across
 from einc.compiler.cpu.code import I64, LANE, Code, Lanes, Values, first_lanes, repeat, smaller
-from einc.compiler.cpu.extremes import gains_from_pairs, unless_nan
+from einc.compiler.cpu.extremes import may_expect_no_nan, unless_nan
 from einc.compiler.cpu.instructions import constant, lanes_of, llvm_type
 from einc.compiler.ir import build
 from einc.compiler.ir.expressions import TRUE, Affine, Expr, Reduce, Variable, index
@@ -103,7 +103,7 @@ class Reductions:
                 states = _regrouped(
                     self._combined(summed, self._row_by_row(summed, start, stop, lanes)), summed
                 )
-        elif gains_from_pairs(code, summed):
+        elif may_expect_no_nan(code, summed):
             name, first = (
                 f"{nodes[0].index}#{next(self._numbers)}",
                 _flat([self._first(n, True) for n in summed]),

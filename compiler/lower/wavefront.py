@@ -35,6 +35,8 @@ from einc.compiler.lower.storage import Kept
 _FURTHEST = 2
 # Steps at the two ends of a strip run with masks, and cost about this many others each.
 _RAMP = 3
+# A step waits long for the one before, so four vectors pay even where some then live on the stack.
+_FEW_CARRIED = 6
 
 
 @dataclass(frozen=True)
@@ -137,7 +139,7 @@ class _Table:
 
     def wavefront(self) -> Wavefront:
         carried = sum(max(sum(reach) for reach in reaches) for reaches in self.reaches.values())
-        self.copies = 4 if 4 * (carried + 2) <= self.context.machine.registers else 2
+        self.copies = 4 if carried <= _FEW_CARRIED else 2
         self.height = self.lanes * self.copies
         self.moved = {
             (name, rows): columns

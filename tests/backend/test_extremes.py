@@ -21,17 +21,20 @@ def test_a_tile_of_maxima_passes_on_nan():
         a[6, 2], b[2, 33] = a_cell, b_cell
         return a, b
 
-    cells = [(0, 0), (np.nan, 0), (0, np.nan), (np.inf, -np.inf), (-np.inf, -np.inf)]
+    cells = [(0, 0), (np.nan, 0), (0, np.nan), (np.inf, -np.inf), (-np.inf, np.inf), (-np.inf, -np.inf)]
     cases = [*(spoiled(*pair) for pair in cells), (noise(9, 0), noise(0, 70))]
     check(MAX_PLUS, lambda a, b: (a[:, :, None] + b).max(1, initial=-np.inf), cases, "register tiles")
+    least = MAX_PLUS.replace("max", "min")
+    check(least, lambda a, b: (a[:, :, None] + b).min(1, initial=np.inf), cases, "register tiles")
 
 
-def test_a_tile_of_maxima_tests_two_terms_at_a_time():
+def test_a_tile_of_maxima_is_tested_for_nan_only_afterwards():
     settings = Settings(processor=AVX512, choice=0)
     routine = plan(program_for(MAX_PLUS, (noise(1, 1), noise(1, 1))), settings).routine
     lines = str(llvm_modules(routine, AVX512, settings.machine)[0][0]).splitlines()
-    tests = [line.replace(",", "").split()[-2:] for line in lines if "fcmp ord" in line]
-    assert sum(a != b for a, b in tests) >= 8
+    loops = "\n".join(lines).split("\nbody")[1:]
+    first_blocks = [loop.partition("\n  br ")[0] for loop in loops]
+    assert any(block.count("fcmp") == block.count("fcmp ogt") == 16 for block in first_blocks)
 
 
 @pytest.mark.parametrize("skipped", ["", " where k != 1"])
