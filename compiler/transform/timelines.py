@@ -9,7 +9,7 @@ from einc.compiler.analysis.dependences import Dependence, circles, dependences
 from einc.compiler.analysis.facts import Facts
 from einc.compiler.analysis.order import TimeAxis, time_axes
 from einc.compiler.ir.equations import Equation, Program
-from einc.compiler.ir.expressions import Affine, Expr, index, integer
+from einc.compiler.ir.expressions import Affine, Expr, Read, index, integer
 from einc.compiler.ir.traversal import free_indices, reads, sizes_in
 from einc.compiler.transform.editing import uses
 
@@ -89,6 +89,7 @@ class Following:
 class Timelines:
     def __init__(self, program: Program, facts: Facts) -> None:
         self.of: dict[str, Timeline] = {}
+        self._families = program.families
         self._waits: dict[str, frozenset[int]] = {}
         edges = dependences(program, facts)
         free = {name: range(len(family.indices)) for name, family in program.families.items()}
@@ -133,10 +134,10 @@ class Timelines:
             waits |= self._waits.get(read.array, frozenset())
             if timeline := self.of.get(read.array):
                 lead = _lead(read.subscripts[timeline.axis], name, timeline.reverse)
-                if lead is None:
-                    waits |= timeline.sources
-                else:
+                if lead is not None:
                     followed.append((timeline, lead))
+                elif not self._is_of_a_first_step(read, timeline):
+                    waits |= timeline.sources
         followed.sort(key=lambda pair: min(pair[0].sources))
         for reverse in dict.fromkeys(timeline.reverse for timeline, _ in followed):
             along = [(timeline, lead) for timeline, lead in followed if timeline.reverse == reverse]
@@ -144,6 +145,13 @@ class Timelines:
             if sources.isdisjoint(waits):
                 return Following(reverse, sources, max(lead for _, lead in along))
         return None
+
+    def _is_of_a_first_step(self, read: Read, timeline: Timeline) -> bool:
+        """Whether it is there almost at once, as `p[0]` is for `m[0] = p[0]` and for `p[t] / p[0]`."""
+        family, at = self._families[read.array], read.subscripts[timeline.axis]
+        first = family.upper[timeline.axis] - 1 if timeline.reverse else family.lower[timeline.axis]
+        distance = at - first if isinstance(at, Affine) else None
+        return distance is not None and not distance.terms and abs(distance.constant) <= 1
 
 
 def _lead(at: Expr, name: str, reverse: bool) -> int | None:

@@ -91,6 +91,7 @@ REDUCTIONS = {
         h.sum(),
     ),
     "let d[b] = sum[t in 0..T - 1](abs(h[t + 1, b] - h[t, b])); d": lambda h: abs(np.diff(h, axis=0)).sum(0),
+    "let r[b] = max[t](h[t, b] - h[0, b]); r": lambda h: (h - h[0]).max(0),
     "argmax[t, b](h[t, b])": lambda h: np.unravel_index(h.argmax(), h.shape),
     "let y[t, b] = h[t, b] - h[0, b]; (y, h[T - 1], h[div(T, 2), B - 1])": lambda h: (
         h - h[0],

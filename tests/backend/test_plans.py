@@ -49,6 +49,16 @@ def test_a_selective_scan_never_stores_its_states():
     assert 0 < explained.families["h"].bytes <= 2 * 4 * D * N
 
 
+@pytest.mark.parametrize(
+    "rest",
+    ["let m[0] = p[0]; let m[t in 1..T] = max(m[t - 1], p[t]); max[t](m[t] - p[t])", "sum[t](p[t] / p[0])"],
+)
+def test_a_read_of_the_first_step_does_not_keep_the_others(rest):
+    source = f"pub fn f(x: [float; T]) {{ let p[0] = x[0]; let p[t in 1..T] = p[t - 1] + x[t]; {rest} }}"
+    families = einc.compile(source).f.explain(zeros(10**5)).families
+    assert max(family.bytes for family in families.values()) <= KILOBYTE
+
+
 def test_a_plate_keeps_two_steps():
     explained = planned("heat", zeros(1000, 1000), 0.2, 500)
     assert "tiled in time" in schedules(explained)
