@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 from itertools import groupby
 
 from einc.compiler.analysis.facts import Facts
@@ -36,6 +36,10 @@ from einc.compiler.lower.scatter import with_pushes
 from einc.compiler.lower.sharing import workers_and_time
 from einc.compiler.lower.variants import Variant, variants, worth_compiling
 from einc.runtime.errors import Diagnostic
+
+_CACHE_BYTES = 2**20
+# How many times slower steps become when they wait for memory.
+_UNCACHED = 4
 
 
 @dataclass(frozen=True)
@@ -170,6 +174,8 @@ def _stage(context: Context, step: Step, name: str, overrides: Overrides, rounds
             build.op("mul", each.expr(), build.cast(rounds, "f64"))
             for each in (variant.work, variant.hand_offs, variant.shared_lines)
         )
+        if rounds.terms and variant.strategy.lanes:
+            work = build.op("mul", work, _slowing_by_size(variant))
         own, time = workers_and_time(work, hand_offs, lines, variant.sharings, overrides.eager_threads)
         if best is None:
             workers, best = own, time
@@ -182,6 +188,15 @@ def _stage(context: Context, step: Step, name: str, overrides: Overrides, rounds
             best = build.op("min", time, best)
     decision = Store(f"#{name}.variant", (), chosen), Store(f"#{name}.workers", (), workers)
     return LoweredStage(step, tuple(kept), decision, *(size(store.array) for store in decision))
+
+
+def _slowing_by_size(variant: Variant) -> Expr:
+    """A segment is meant to stay in the cache, but lanes round it make its history that many times larger."""
+    tiles = set(sizes_in(*(length for sharing in variant.sharings for length, _, _ in sharing.axes)))
+    held = (buffer.bytes for buffer in variant.buffers.values() if tiles.isdisjoint(sizes_in(buffer.bytes)))
+    total = reduce(partial(build.op, "add"), held, build.const(0, "f64"))
+    share = build.op("div", total, build.const(_CACHE_BYTES, "f64"))
+    return build.op("min", build.op("max", share, build.const(1, "f64")), build.const(_UNCACHED, "f64"))
 
 
 def _statements(
