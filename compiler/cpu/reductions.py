@@ -157,17 +157,18 @@ class Reductions:
         """Whether there are too few totals to keep the multipliers busy, and little else to do."""
         return (
             not self.code.machine.exact
-            and 1 < len(nodes) <= _IN_FLIGHT
+            and len(nodes) <= _IN_FLIGHT
             and all(node.reducer == "sum" and is_float(node.dtype) for node in nodes)
             and all(LANE in variables(node) and written_out_size(node.body) <= _LIGHT_TERM for node in nodes)
         )
 
     def _interleaved(self, nodes: Sequence[Reduce], start: ir.Value, stop: ir.Value) -> list[Values]:
-        """Even and odd terms go into totals of their own."""
+        """Terms go into several totals in turn."""
         firsts, count = [self._first(node, True) for node in nodes], len(nodes)
-        offsets = [Affine((), parity) for parity in (0, 1) for _ in nodes]
-        reached, halves = self._loop([*nodes, *nodes], firsts * 2, offsets, start, stop, 2)
-        states = list(map(self._merged, nodes, halves[:count], halves[count:]))
+        ways = _IN_FLIGHT if count == 1 else 2
+        offsets = [Affine((), way) for way in range(ways) for _ in nodes]
+        reached, parts = self._loop([*nodes] * ways, firsts * ways, offsets, start, stop, ways)
+        states = [reduce(partial(self._merged, node), parts[n::count]) for n, node in enumerate(nodes)]
         return self._loop(nodes, states, offsets[:count], reached, stop, 1)[1]
 
     def _on_lanes(self, nodes: Sequence[Reduce], start: ir.Value, stop: ir.Value, lanes: int) -> list[Values]:

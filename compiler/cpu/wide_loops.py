@@ -1,6 +1,7 @@
 """A loop that takes several vectors or rows at a time, and what it does with those that are left over."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import TypeAlias
 
 from llvmlite import ir
@@ -12,6 +13,7 @@ from einc.compiler.ir.expressions import Affine, Variable, index
 from einc.compiler.ir.loops import Block, For, If, Store, statements
 from einc.compiler.ir.traversal import free_indices, reads
 from einc.compiler.lower.access import is_unrolled
+from einc.compiler.transform.contractions import products
 from einc.runtime.signature import ITEM_BYTES
 
 # The offsets of the indices of wide loops from their first values.
@@ -52,6 +54,8 @@ class WideLoop:
         ):
             for copies in self._halvings():
                 here = self._closed_up(here, end, copies)
+        elif loop.lanes == 1 and count is None and _may_overlap(loop) and _has_long_sums(loop):
+            self._repeated(self._overlapping_rows(here, end), end, self._one_row)
         else:
             self._in_rungs(here, end, count)
 
@@ -74,6 +78,33 @@ class WideLoop:
 
     def _one_cell(self, here: ir.Value) -> ir.Value:
         return self._iteration(here, None, self.instances, 1)
+
+    def _one_row(self, here: ir.Value) -> ir.Value:
+        return self._iteration(here, None, self.tile(1), 1)
+
+    def _overlapping_rows(self, here: ir.Value, end: ir.Value) -> ir.Value:
+        """Tiles for as long as half of one is left. Rows past the end repeat the last."""
+        code, builder, loop = self.code, self.code.builder, self.loop
+        shifts = {copy: f"{loop.index}#shift{copy}" for copy in range(1, loop.copies)}
+        tile = self._with([Affine(), *(index(name) + copy for copy, name in shifts.items())])
+
+        def step(at: ir.Value) -> ir.Value:
+            with code.scope():
+                for copy, name in shifts.items():
+                    code.bind(
+                        name, smaller(builder, I64(0), builder.sub(builder.sub(end, at), I64(copy + 1)))
+                    )
+                return self._iteration(at, None, tile, loop.copies)
+
+        with self._shifted(shifts.values()):
+            return self._repeated(here, builder.sub(end, I64(loop.copies // 2 - 1)), step)
+
+    @contextmanager
+    def _shifted(self, names: Iterable[str]) -> Iterator[None]:
+        outer = self.memory.shifts
+        self.memory.shifts = outer | dict.fromkeys(map(Variable, names), self.loop.index)
+        yield
+        self.memory.shifts = outer
 
     def _first(self, count: ir.Value) -> Lanes:
         return Lanes(self.loop.lanes, first_lanes(self.code.builder, count, self.loop.lanes), count)
@@ -149,25 +180,29 @@ class WideLoop:
                     code.bind(name, builder.sub(first, I64(copy * loop.lanes)))
                 return self._iteration(at, self._first(count), tile, loop.lanes * copies)
 
-        self.memory.shifts = dict.fromkeys(map(Variable, shifts.values()), loop.index)
-        reached = self._repeated(here, builder.sub(end, I64(copies // 2 * loop.lanes)), step)
-        self.memory.shifts = {}
-        return reached
+        with self._shifted(shifts.values()):
+            return self._repeated(here, builder.sub(end, I64(copies // 2 * loop.lanes)), step)
 
 
 def _is_better_in_one_pass(loop: For) -> bool:
-    """Whether lanes go round a time loop, which takes about as long for a few as for a whole tile.
+    """Whether lanes go round a time loop, which takes about as long for a few as for a whole tile."""
+    inner = (s for s in statements(loop.body) if isinstance(s, For))
+    is_round_time = any(s.in_order and not is_unrolled(s.start, s.stop) for s in inner)
+    return loop.lanes > 1 and loop.copies > 1 and is_round_time and _may_overlap(loop)
 
-    Vectors that overlap must go through each statement together.
-    """
-    inner = list(statements(loop.body))
-    return (
-        loop.lanes > 1
-        and loop.copies > 1
-        and any(isinstance(s, For) and s.in_order and not is_unrolled(s.start, s.stop) for s in inner)
-        and not any(isinstance(s, For) and s.order == "scattered" for s in inner)
-        and not any(isinstance(s, If) and any(m.coefficient(loop.index) for m in s.domain) for s in inner)
+
+def _may_overlap(loop: For) -> bool:
+    """Vectors or rows that overlap must go through each statement together."""
+    return not any(
+        (isinstance(s, For) and s.order == "scattered")
+        or (isinstance(s, If) and any(member.coefficient(loop.index) for member in s.domain))
+        for s in statements(loop.body)
     )
+
+
+def _has_long_sums(loop: For) -> bool:
+    """A row by itself then takes half as long as a whole tile."""
+    return any(products(store.value) for store in statements(loop.body) if isinstance(store, Store))
 
 
 def _reads_itself_askew(loop: For) -> bool:

@@ -16,7 +16,7 @@ from einc.compiler.lower.access import accesses
 from einc.compiler.lower.sharing import Cut, Sharing
 from einc.compiler.lower.storage import CACHE_LINE
 
-_STRETCH = 512
+_STRETCH = 256
 _FINISHED = 2**61
 
 

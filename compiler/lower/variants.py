@@ -14,6 +14,7 @@ from einc.compiler.lower.cascades import by_sections
 from einc.compiler.lower.constants import write_constants_once
 from einc.compiler.lower.context import TYPICAL_SIZE, Context
 from einc.compiler.lower.estimate import Estimator, Work
+from einc.compiler.lower.first_steps import part_first_steps
 from einc.compiler.lower.lasting import steady_copies
 from einc.compiler.lower.loosening import loosen
 from einc.compiler.lower.nests import NestBuilder, Strategy
@@ -136,7 +137,7 @@ def _variant(context: Context, step: Step, strategy: Strategy, name: str) -> Var
     else:
         block, copies = pack_operands(context, block)
     block, kept = assign_storage(context, block)
-    block = partition(context.facts, block)
+    block = partition(context.facts, part_first_steps(block) if strategy == Strategy() else block)
     if (strategy.by_sections or strategy.lanes) and (cascade := by_sections(context, block, kept)):
         (block, kept), strategy = cascade, replace(strategy, by_sections=True)
     elif strategy.by_sections:

@@ -1,5 +1,7 @@
 """Other ways to write a program, which must get the schedule of the best one. Nothing here is timed."""
 
+from functools import reduce
+
 import numpy as np
 import pytest
 
@@ -160,3 +162,40 @@ def test_threads_do_not_divide_short_rows(series, threads):
     }""").f.options(threads=2)
     (stage,) = kernel.explain(np.empty((30_000, series))).stages
     assert stage.schedule.endswith(threads)
+
+
+@pytest.mark.parametrize(
+    ("step", "direction"),
+    [
+        ("let h[t in 0..T] = if t > 0 { a[t] * h[t - 1] + x[t] } else { x[t] }", 1),
+        ("let h[t in 0..T] = x[t] + if t == 0 { 0.0 } else { a[t] * h[t - 1] }", 1),
+        ("let h[t in rev(0..T)] = x[t] + if t < T - 1 { a[t] * h[t + 1] } else { 0.0 }", -1),
+    ],
+)
+def test_a_condition_for_the_first_step_is_not_tested_in_a_scan(step, direction):
+    source = f"pub fn f(a: [float; T], x: [float; T]) {{\n{step}\nh }}"
+
+    def reference(a, x):
+        h = x[::direction].copy()
+        for t, gain in enumerate(a[::direction][1:], 1):
+            h[t] += gain * h[t - 1]
+        return h[::direction]
+
+    cases = [(noise(T, low=0), noise(T)) for T in (0, 1, 2, 300)]
+    check(source, reference, cases, "a linear scan")
+    loops = [s for s in statements(variants_of(source, *cases[0])[0].block) if isinstance(s, For) and s.scan]
+    values = [access.store.value for access in accesses(tuple(loops))]
+    assert values and not any(isinstance(node, Select) for node in walk(*values))
+
+
+def test_rows_that_do_not_fill_a_register_tile_are_updated_once():
+    source = """pub fn f(w: [float; K, M], x: [float; T, B, K]) {
+        let h[-1, b in 0..B, j in 0..M] = 1.0
+        let h[t in 0..T, b, j] = 0.5 * h[t - 1, b, j] + sum[k](x[t, b, k] * w[k, j])
+        h[T - 1]
+    }"""
+
+    def reference(w, x):
+        return reduce(lambda h, step: 0.5 * h + step @ w, x, np.ones((x.shape[1], w.shape[1])))
+
+    check(source, reference, [(noise(9, 35), noise(3, B, 9)) for B in (1, 2, 3, 5, 6, 7)], "tiles over b")
