@@ -22,6 +22,7 @@ def to_dot(drawing: Drawing, caption: Sequence[str]) -> str:
     """Nodes go by number, so that the user's words appear in labels only."""
     names = {node.key: f"n{number}" for number, node in enumerate(drawing.nodes)}
     columns = {key: number for number, column in enumerate(drawing.columns) for key in column}
+    boxes = {node.key: set(node.boxes) for node in drawing.nodes}
     heading = _label(drawing.title, [*caption, "", *legend(drawing), ""], 18)
     lines = [
         f'graph [fontname="{_FONT}", label={heading}, labelloc=t, tooltip={_quoted(drawing.title)}]',
@@ -29,7 +30,7 @@ def to_dot(drawing: Drawing, caption: Sequence[str]) -> str:
         f'node [fontname="{_FONT}", fontsize=13, shape=box, margin="0.12,0.06", height=0.3, width=0.4]',
         f'edge [fontname="{_FONT}", fontsize=12, arrowsize=0.7]',
         *_level(drawing.nodes, 0, names),
-        *(_edge(edge, names, columns) for edge in _spaced(drawing.edges)),
+        *(_edge(edge, names, columns, boxes) for edge in _spaced(drawing.edges)),
         *_grid(drawing, names),
     ]
     return "\n".join(["digraph kernel {", *(f"  {line}" for line in lines), "}", ""])
@@ -50,7 +51,8 @@ def _frame(box: Box) -> str:
     fill, line, ink = BOXES[box.is_recurrence]
     looks = f'style="rounded,filled", fillcolor="{fill}", color="{line}", fontcolor="{ink}"'
     words = f"label={_lines(box.title)}, tooltip={_quoted(box.title[0])}"
-    return f"graph [{words}, labeljust=l, fontsize=12, margin=10, {looks}]"
+    # Arrows come into a call from the left, and would cross its title there.
+    return f"graph [{words}, labeljust={'l' if box.is_recurrence else 'r'}, fontsize=12, margin=10, {looks}]"
 
 
 def _node(node: Node, name: str) -> str:
@@ -69,10 +71,18 @@ def _spaced(edges: Sequence[Edge]) -> Iterator[Edge]:
         yield replace(edge, labels=("", "")) if is_bare else edge
 
 
-def _edge(edge: Edge, names: Mapping[Hashable, str], columns: Mapping[Hashable, int]) -> str:
+def _edge(
+    edge: Edge,
+    names: Mapping[Hashable, str],
+    columns: Mapping[Hashable, int],
+    boxes: Mapping[Hashable, set[Box]],
+) -> str:
     colour = EDGES[edge.kind]
     label = f', label={_lines(edge.labels)}, fontcolor="{colour}"' if edge.labels else ""
     settings = f'color="{colour}", {_LINES[edge.kind]}{label}'
+    # Or the lines from the arguments would stretch the frames towards them.
+    if boxes[edge.tail] & boxes[edge.head] and edge.kind == "read":
+        settings += ", weight=2"
     tail, head = names[edge.tail], names[edge.head]
     if columns.get(edge.tail, 0) > columns.get(edge.head, len(columns)):
         return f"{head} -> {tail} [{settings}, dir=back]"

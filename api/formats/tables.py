@@ -48,7 +48,7 @@ class Page:
         return "\n\n".join(filter(None, map("\n".join, ([self.title], lines, notes))))
 
     def _paragraphs(self) -> list[str]:
-        width, lines = max(map(len, self.columns)), []
+        width, lines = max(map(len, self.columns)), list[str]()
         for row in self.rows:
             cells = [(name, text.split("\n")) for name, text in zip(self.columns, row, strict=True) if text]
             lines += [""] * bool(lines)

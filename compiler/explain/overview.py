@@ -13,6 +13,7 @@ from einc.compiler.ir.expressions import Op, Read, Reduce
 from einc.compiler.ir.traversal import free_indices, reads, walk
 
 _MOST_LABELS = 5
+_MOST_FRAMES = 3
 _MOST_WORDS = 4
 _LONGEST_OFFSET = 24
 # The operations that the source writes as a symbol, or not at all.
@@ -45,6 +46,7 @@ class _Overview:
                 edges.append(Edge(node.key, ("result", label)))
             else:
                 nodes[node.key] = replace(node, kind="result")
+        edges = list(_with_copies(nodes, edges))
         joined = {end for edge in edges for end in (edge.tail, edge.head)}
         kept = [node for node in nodes.values() if node.key in joined or node.kind == "result"]
         return Drawing(self.program.name, tuple(_merged(kept)), tuple(edges))
@@ -140,6 +142,20 @@ class _Overview:
 
         labels = [", ".join(part(read, axis) for axis in axes).replace("…, …", "…") for read in found if axes]
         return sorted(labels, key=lambda label: (len(label), label))
+
+
+def _with_copies(nodes: dict[Hashable, Node], edges: Sequence[Edge]) -> Iterator[Edge]:
+    """A source that many frames read is drawn beside each, or its lines would cross the whole picture."""
+    heads = {edge.head for edge in edges}
+    frames: dict[Hashable, set[Box]] = defaultdict(set)
+    for edge in edges:
+        frames[edge.tail].update(nodes[edge.head].boxes[:1])
+    for edge in edges:
+        source, boxes = nodes[edge.tail], nodes[edge.head].boxes
+        if len(frames[edge.tail]) > _MOST_FRAMES and boxes and edge.tail not in heads and not source.boxes:
+            key = edge.tail, boxes[0]
+            nodes[key], edge = replace(source, key=key), replace(edge, tail=key)
+        yield edge
 
 
 def _merged(nodes: Sequence[Node], depth: int = 0) -> Iterator[Node]:

@@ -1,11 +1,9 @@
 """What a plan does with each of the user's families and stages, at given sizes or in terms of them."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
-
-import numpy as np
 
 from einc.compiler.explain.axes import Axes, axes_as_written
 from einc.compiler.explain.execution import (
@@ -17,7 +15,6 @@ from einc.compiler.explain.execution import (
     total_of,
 )
 from einc.compiler.explain.names import Names, function_of
-from einc.compiler.explain.on_cpu import on_cpu
 from einc.compiler.explain.spelling import Quoter, in_sizes, is_shifted
 from einc.compiler.explain.windows import Windows
 from einc.compiler.ir import build
@@ -26,19 +23,12 @@ from einc.compiler.ir.expressions import Expr, Read
 from einc.compiler.ir.loops import Buffer
 from einc.compiler.ir.plan import computes
 from einc.compiler.ir.traversal import reads
-from einc.compiler.lower.routine import Lowered
 from einc.compiler.schedule.report import FamilyReport, KeptReport, PlanReport, StageReport
 from einc.runtime.structures import numbered_results
 
 
-def explain(
-    source: Program, lowered: Lowered, inputs: Sequence[np.ndarray] | None, threads: int, exact: bool = False
-) -> PlanReport:
-    """For the CPU. `source` is the program before it was optimised."""
-    return report(source, on_cpu(source, lowered, inputs, threads, exact))
-
-
 def report(source: Program, execution: Execution) -> PlanReport:
+    """`source` is the program before it was optimised."""
     return _Explainer(source, execution).report()
 
 

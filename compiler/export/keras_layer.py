@@ -90,7 +90,7 @@ def _specs(model: Model, function: Function) -> str:
             n: f"{function.codes[argument.value]}.shape[{axis}]" for axis, n in enumerate(argument.shape)
         }
     for argument in model.weights:
-        lengths |= zip(argument.shape, np.shape(argument.weight), strict=True)
+        lengths |= zip(argument.shape, np.asarray(argument.weight).shape, strict=True)
     specs = []
     for port in model.outputs:
         shape = [length if isinstance(length, int) else lengths.get(length) for length in port.shape]

@@ -13,7 +13,8 @@ import numpy as np
 from einc.compiler.analysis import analyse
 from einc.compiler.cpu.kernel import build_artifact
 from einc.compiler.cpu.processor import host, narrowed
-from einc.compiler.explain import explain
+from einc.compiler.explain.on_cpu import on_cpu
+from einc.compiler.explain.plan import report
 from einc.compiler.frontend import elaborate, load_module
 from einc.compiler.ir.operators import NUMPY_TYPES
 from einc.compiler.lower import routine
@@ -87,7 +88,7 @@ def check(source, reference, cases, reaches="", widths=WIDTHS):
     for width in widths if every_way else [widths[zlib.crc32(source.encode()) % len(widths)]]:
         schedules = []
         for settings, lowered in _plans(program, width):
-            stages = explain(program, lowered, None, 1).stages
+            stages = report(program, on_cpu(program, lowered, None, 1, False)).stages
             schedules.append(" | ".join(stage.schedule for stage in stages))
             if every_way or reaches in schedules[-1]:
                 _hold_to(

@@ -160,3 +160,10 @@ def test_loops_inside_a_step_stay_whole_where_they_would_be_too_many_cells():
     """).main.graph()
     assert ("s[1, 0]", "s[1, 1]") in read_by_graphviz(graph.unroll(2))[1]
     assert ("h[28]", "s[29]") in read_by_graphviz(graph.unroll(30))[1]
+
+
+@pytest.mark.parametrize(("layers", "copies"), [(3, 1), (4, 4)])
+def test_an_argument_of_many_frames_is_drawn_beside_each(layers, copies):
+    layer = "fn layer(v, gain) { let y[i] = tanh(gain * v[i]); y }"
+    graph = einc.compile(f"{layer}\nlet out = x{' |> layer(gain)' * layers}").main.graph()
+    assert graph.to_mermaid().count('["gain"]') == copies
