@@ -38,10 +38,21 @@ def preferred_time_axis(
         (edge.writer.family, axis)
         for edge in inner
         for axis, at in enumerate(edge.read.subscripts)
-        if isinstance(at, Affine) and at.constant and free_indices(at)
+        if _is_lagged(at)
     }
     # A family of a table looks back along both axes, and is best taken in the order of its memory.
     is_cascade = len(lagged) == len({family for family, _ in lagged})
+
+    def has_weights(choice: TimeAxis) -> bool:
+        """Whether, away from the edges, a read is the same at each step but not for each layer."""
+        for equation in (each for each in component if breadth([each]) == breadth(component)):
+            indices = program.families[equation.family].indices
+            time = indices[choice.axes[equation.family]]
+            cells = (at for edge in inner if edge.reader is equation for at in edge.read.subscripts)
+            layers = {name for at in cells if _is_lagged(at) for name in free_indices(at)}
+            if any(time not in free_indices(r) and layers & free_indices(r) for r in reads(equation.body)):
+                return True
+        return False
 
     def merit(choice: TimeAxis) -> tuple[bool, bool, bool, bool]:
         family = program.families[component[0].family]
@@ -50,12 +61,18 @@ def preferred_time_axis(
         is_enough = not circles(component, choice.same_step(inner))
         # A last state, returned after the steps, follows the other axis of a cascade.
         is_returned = is_cascade and any(steps.terms == length.terms for length in first_result)
-        return bool(steps.terms) or steps.constant > _FEW_STEPS, is_enough, followed, is_returned
+        # The shape of a gradient says nothing of that.
+        is_likely = is_returned if program.replays == "nothing" else has_weights(choice)
+        return bool(steps.terms) or steps.constant > _FEW_STEPS, is_enough, followed, is_likely
 
     best = max(time_axes(component, inner, free), key=merit, default=None)
     if best is None:
         raise UnorderedError(", ".join(equation.family for equation in component))
     return best
+
+
+def _is_lagged(at: Expr) -> bool:
+    return isinstance(at, Affine) and bool(at.constant and free_indices(at))
 
 
 def breadth(equations: Iterable[Equation]) -> int:
