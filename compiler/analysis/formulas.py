@@ -11,6 +11,8 @@ from einc.compiler.ir import build, traversal
 from einc.compiler.ir.expressions import Affine, Expr, Node, Variable
 
 BRANCHES_PER_QUESTION = 500
+# Over all its branches. The library's largest question has about a hundred in each.
+_COEFFICIENTS_PER_QUESTION = 250_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,11 +134,15 @@ def cases(formulas: Sequence[Formula]) -> list[tuple[Affine, ...]]:
 def _search(formulas: Sequence[Formula], whole_cases: bool) -> Iterator[tuple[tuple[Affine, ...], Point]]:
     """Split on disjunctions, earliest first. For one point, only those that the point so far fails matter."""
     stack = [all_of(formulas)]
+    columns, rows = len(variables(stack[0])), 0
     for _ in range(BRANCHES_PER_QUESTION):
         if not stack:
             return
         parts = conjuncts(stack.pop())
         constraints = tuple(part for part in parts if isinstance(part, Affine))
+        rows += len(constraints)
+        if rows * columns > _COEFFICIENTS_PER_QUESTION:
+            break
         point = solver.sample(constraints)
         if point is None:
             continue

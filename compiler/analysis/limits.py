@@ -7,10 +7,11 @@ from einc.compiler.analysis.terms import LARGEST_SIZE
 from einc.compiler.analysis.wording import escape, title
 from einc.compiler.ir import build, traversal
 from einc.compiler.ir.equations import Equation, Family, Input, Program
-from einc.compiler.ir.expressions import TRUE, Affine, Check, Dim, Read, Reduce, integer, size
+from einc.compiler.ir.expressions import TRUE, Affine, Check, Dim, Expr, Op, Read, Reduce, integer, size
 from einc.runtime.errors import Diagnostic, error
 
 _LARGEST_SUM = 2**60
+_KEEP_MAGNITUDE = ("add", "sub", "neg", "mul", "pow", "quot", "min", "max")
 
 
 def limit_sizes(program: Program) -> Program:
@@ -29,7 +30,47 @@ def limit_sizes(program: Program) -> Program:
         for name, limit in limits.items()
         if limit < LARGEST_SIZE or not _is_length(program.arrays[name])
     ]
+    products = _Products(program)
+    checks = [*(check for name in limits for check in products.checks(name)), *checks]
     return replace(program, checks=tuple(dict.fromkeys((*program.checks, *checks))))
+
+
+class _Products:
+    """A product of sizes may wrap to a size that looks harmless. Under `mod` or a mask, wrapping is meant."""
+
+    def __init__(self, program: Program) -> None:
+        self._families = program.families
+        self._seen: set[Expr] = set()
+
+    def checks(self, name: str) -> Iterator[Check]:
+        family = self._families.get(name)
+        pending = [family.equations[0].body] if family and len(family.equations) == 1 else []
+        while family and pending:
+            if (node := pending.pop()) in self._seen:
+                continue
+            self._seen.add(node)
+            if isinstance(node, Affine):
+                yield from (check for inner in traversal.sizes_in(node) for check in self.checks(inner))
+            elif isinstance(node, Op) and node.name in _KEEP_MAGNITUDE and node.dtype == "i64":
+                pending += node.operands
+                if node.name in ("mul", "pow") and _is_safe_to_repeat(node):
+                    yield _fits(node, family)
+
+
+def _is_safe_to_repeat(product: Op) -> bool:
+    return not any(isinstance(node, Check) for node in traversal.walk(product))
+
+
+def _fits(product: Op, family: Family) -> Check:
+    exact = build.op(product.name, *(build.cast(operand, "f64") for operand in product.operands))
+    fault = Diagnostic(
+        "limit",
+        f"a size is {{0}} {'*' if product.name == 'mul' else '**'} {{1}}, which overflows",
+        family.origin.span,
+        "this must lie within ±2**48",
+    )
+    fits = build.op("lt", build.op("abs", exact), build.const(2.0**63, "f64"))
+    return Check(fits, TRUE, fault, product.operands)
 
 
 def _positions(equation: Equation) -> Iterator[Affine]:

@@ -8,7 +8,7 @@ from einc.compiler.analysis.formulas import ALWAYS, Formula, all_of, any_of, con
 from einc.compiler.analysis.terms import LARGEST_INDEX, Terms
 from einc.compiler.ir import traversal
 from einc.compiler.ir.equations import Equation, Family, Program
-from einc.compiler.ir.expressions import Affine, Check, Expr, Op, Read, Reduce, Select, Variable, index
+from einc.compiler.ir.expressions import Affine, Check, Const, Expr, Op, Read, Reduce, Select, Variable, index
 
 # The variables that stand for reduction indices which cannot go by their own names.
 _Renaming: TypeAlias = frozenset[tuple[Variable, Affine]]
@@ -75,7 +75,8 @@ def sites(family: Family, equation: Equation, terms: Terms, root: Expr | None = 
     arrivals: dict[int, dict[_Renaming, list[_Path]]] = {id(root): {frozenset(): [start]}}
     found = []
     for node in _parents_first(root):
-        for renaming, paths in arrivals.pop(id(node)).items():
+        # These hold no read, and are shared by so many that merging their paths would be dear.
+        for renaming, paths in () if isinstance(node, Affine | Const) else arrivals.pop(id(node)).items():
             path = _merge(paths)
             if isinstance(node, Read):
                 subscripts = [_renamed(subscript, renaming) for subscript in node.subscripts]
@@ -110,10 +111,14 @@ def _merge(paths: Sequence[_Path]) -> _Path:
         return first
     guards = [conjuncts(path.guard) for path in paths]
     shared = set(guards[0]).intersection(*guards)
+    bound = first.bound.union(*(path.bound for path in paths))
+    # As when a condition and its branches read the same cell.
+    if widest := next((p for p, guard in zip(paths, guards, strict=True) if len(guard) == len(shared)), None):
+        return _Path(widest.guard, bound)
     rests = dict.fromkeys(all_of(part for part in guard if part not in shared) for guard in guards)
     either = ALWAYS if any(negate(rest) in rests for rest in rests) else any_of(rests)
     guard = all_of((*(part for part in guards[0] if part in shared), either))
-    return _Path(guard, first.bound.union(*(path.bound for path in paths)))
+    return _Path(guard, bound)
 
 
 def _steps(

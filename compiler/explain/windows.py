@@ -53,7 +53,7 @@ class Windows:
                     self._running.setdefault(array, []).append((read, around, each))
         self._written: dict[str, list[tuple[Read, tuple[Range, ...], Family]]] = {}
         for equation in source.equations:
-            for read, around in reads_in_reductions(equation.body):
+            for read, around in reads_in_reductions(equation.body, all_ranges=False):
                 self._written.setdefault(read.array, []).append(
                     (read, around, source.families[equation.family])
                 )

@@ -1,10 +1,18 @@
 """When a value becomes a family of its own, and when it stays an expression."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import replace
 
 from einc.compiler.frontend.indices import Index, flattened
-from einc.compiler.frontend.limits import FAMILY_COST, MAX_EXPRESSION_DEPTH, MAX_RANK, NAME_COST, exceeded
+from einc.compiler.frontend.limits import (
+    FAMILY_COST,
+    MAX_EXPRESSION_DEPTH,
+    MAX_OPERATIONS,
+    MAX_RANK,
+    NAME_COST,
+    exceeded,
+)
 from einc.compiler.frontend.scope import Scope
 from einc.compiler.frontend.system import Draft, Piece
 from einc.compiler.frontend.values import Axis, Computed, List, Numeric, Scalar, Tuple, Value, View
@@ -44,7 +52,9 @@ def store(
     )
     if isinstance(value, Scalar):
         return Scalar(view.at(()), value.weak, quotient=value.quotient)
-    return replace(view, items=value.items) if value.items and all(map(_is_simple, value.items)) else view
+    # Rows that are named can make an array far larger than its text.
+    is_small = math.prod(length.constant for length in value.shape) <= MAX_OPERATIONS
+    return replace(view, items=value.items) if is_small and value.items and _is_simple(value) else view
 
 
 def needed_indices(scope: Scope, expressions: Iterable[Expr]) -> tuple[Index, ...]:

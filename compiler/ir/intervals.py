@@ -43,7 +43,12 @@ class Range(NamedTuple):
         )
 
 
-def reads_in_reductions(root: Expr) -> Iterator[tuple[Read, tuple[Range, ...]]]:
+def reads_in_reductions(root: Expr, all_ranges: bool = True) -> Iterator[tuple[Read, tuple[Range, ...]]]:
+    """Each read, with the reductions around it.
+
+    Until reductions are hoisted, one may stand in exponentially many nests of others. Without `all_ranges`,
+    a reduction that uses no index of those around it counts as outermost.
+    """
     seen: set[tuple[Expr, tuple[Range, ...]]] = set()
     stack: list[tuple[Expr, tuple[Range, ...]]] = [(root, ())]
     while stack:
@@ -52,6 +57,8 @@ def reads_in_reductions(root: Expr) -> Iterator[tuple[Read, tuple[Range, ...]]]:
             continue
         seen.add(item)
         if isinstance(node, Reduce):
+            if not all_ranges and free_indices(node).isdisjoint(span.name for span in around):
+                around = ()
             inner = (*around, Range(node.index, node.start, node.stop))
             stack += [(node.start, around), (node.stop, around), (node.body, inner), (node.where, inner)]
         else:

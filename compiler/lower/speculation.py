@@ -5,6 +5,7 @@ register tile, since both branches would usually run anyway.
 """
 
 from dataclasses import replace
+from functools import cache
 
 from einc.compiler.ir.expressions import Affine, Expr, Reduce, Select
 from einc.compiler.ir.intervals import Range
@@ -42,6 +43,12 @@ def speculate(
 def _marked(context: Context, root: Expr, domain: tuple[Affine, ...], wide: frozenset[str]) -> Expr:
     done: dict[Expr, Expr] = {}
 
+    @cache
+    def is_safe(node: Expr) -> bool:
+        if isinstance(node, Select):
+            return all(map(is_safe, children(node)))
+        return cannot_fail(node, domain, context.program, context.facts)
+
     def visit(node: Expr) -> Expr:
         if node in done:
             return done[node]
@@ -52,13 +59,11 @@ def _marked(context: Context, root: Expr, domain: tuple[Affine, ...], wide: froz
             new: Expr = replace(node, body=body, where=where)
         else:
             new = with_children(node, [visit(child) for child in children(node)])
-        if isinstance(new, Select):
-            branches = new.then, new.otherwise
-            own = arithmetic(new) - arithmetic(new.condition)
-            if own <= _CHEAP or not wide.isdisjoint(free_indices(new.condition)):
-                new = replace(
-                    new, eager=all(cannot_fail(b, domain, context.program, context.facts) for b in branches)
-                )
+        if isinstance(new, Select) and (
+            not wide.isdisjoint(free_indices(new.condition))
+            or arithmetic(new) - arithmetic(new.condition) <= _CHEAP
+        ):
+            new = replace(new, eager=is_safe(new.then) and is_safe(new.otherwise))
         done[node] = new
         return new
 

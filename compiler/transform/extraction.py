@@ -10,6 +10,7 @@ from einc.compiler.ir.expressions import TRUE, Affine, Check, Expr, Op, Read, Re
 from einc.compiler.ir.intervals import Range, as_constraints, lower_bounds, of_sizes, upper_bounds
 from einc.compiler.ir.traversal import children, free_indices, fresh_name, reads, with_children
 from einc.compiler.transform.editing import box, cell, recurrences, with_bodies
+from einc.compiler.transform.naming import unshadowed
 
 
 @dataclass(frozen=True)
@@ -160,7 +161,7 @@ class Extractor:
             settling = replace(settling, axis=site.indices.index(parent.indices[settling.axis]))
         else:
             settling = None
-        self.families[name] = family = Family(
+        family = Family(
             name,
             equations[0].body.dtype,
             site.indices,
@@ -172,6 +173,8 @@ class Extractor:
             partial=True,
             settling=settling,
         )
+        # The guard comes from outside the ranges, so its reductions may have their names.
+        self.families[name] = unshadowed(family)
         if source.family in self.circles and any(self.recurs(e.body, site.scope) for e in equations):
             circle = self.circles[source.family] | {name}
             self.circles.update(dict.fromkeys(circle, circle))

@@ -27,6 +27,7 @@ def hoist(program: Program, from_recurrences: bool = True) -> Program:
     for equation in program.equations:
         extractor.visit(equation.body, extractor.scope(equation), partial(_note_user, users))
     moved: dict[_Key, Expr] = {}
+    defined: dict[object, Expr] = {}
 
     def rule(node: Expr, scope: Scope) -> Expr | None:
         key = node, scope.domain, scope.guards
@@ -44,11 +45,15 @@ def hoist(program: Program, from_recurrences: bool = True) -> Program:
         site = extractor.site(node, scope)
         if site is None:
             return None
-        name = extractor.name(site, "part")
-        ranges = tuple(span for span in scope.ranges if span.name in site.indices)
-        inner = Scope(scope.equation, ranges, site.domain, scope.guards)
-        body = extractor.visit(node, inner, lambda part, where: None if part is node else rule(part, where))
-        moved[key] = extractor.define(name, site, [((), body)])
+        # Inside several reductions, none of whose indices it uses, a node has one site.
+        place = node, scope.equation, scope.guards, site.indices, site.upper, frozenset(site.domain)
+        if place not in defined:
+            name = extractor.name(site, "part")
+            ranges = tuple(span for span in scope.ranges if span.name in site.indices)
+            inner = Scope(scope.equation, ranges, site.domain, scope.guards)
+            body = extractor.visit(node, inner, lambda part, at: None if part is node else rule(part, at))
+            defined[place] = extractor.define(name, site, [((), body)])
+        moved[key] = defined[place]
         return moved[key]
 
     return extractor.rewritten(rule)

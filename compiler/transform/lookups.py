@@ -53,7 +53,7 @@ def _only_lookup(program: Program, name: str) -> tuple[Equation, Read] | None:
     found = [
         (equation, read, around)
         for equation in program.equations
-        for read, around in reads_in_reductions(equation.body)
+        for read, around in reads_in_reductions(equation.body, all_ranges=False)
         if read.array == name
     ]
     match found:

@@ -4,6 +4,7 @@ import re
 import traceback
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
@@ -20,6 +21,7 @@ from einc.compiler.ir.traversal import walk
 from einc.compiler.ir.verifier import verify
 from einc.compiler.lower import variants
 from einc.compiler.pipeline import Settings
+from einc.compiler.transform.naming import unshadowed
 from einc.runtime.calls import Executable
 from einc.runtime.errors import EincError
 from einc.runtime.signature import Source
@@ -175,10 +177,20 @@ def built(program, build):
     """The executable of an analysed program, and its plan."""
     processor = narrowed(host(), build.width)
     settings = Settings(exact=build.exact, processor=processor, eager_threads=True, choice=build.choice)
-    lowered = pipeline.plan(program, settings)
+    with mock.patch.object(pipeline, "optimise", partial(_optimised_and_verified, pipeline.optimise)):
+        lowered = pipeline.plan(program, settings)
     with fenced_scratch():
         artifact = build_artifact(lowered.routine, processor, settings.machine)
     return Executable(artifact, support()), lowered
+
+
+def _optimised_and_verified(optimise, *arguments, **settings):
+    program = optimise(*arguments, **settings)
+    verify(program)
+    for name, family in program.families.items():
+        for before, after in zip(family.equations, unshadowed(family).equations, strict=True):
+            assert before.body == after.body, f"a reduction in {name} hides an index"
+    return program
 
 
 def _compiled(case, build):
