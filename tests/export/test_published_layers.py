@@ -6,12 +6,14 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+import torch
 
 import einc
+from einc.compiler.ir.evaluator import evaluate
 from einc.exporting import exported
 from einc.runtime.structures import leaves
 from einc.stdlib import ml
-from tests.export.models import TARGETS, assert_agree, runner
+from tests.export.models import TARGETS, as_array, assert_agree, instance, program_of, runner
 
 CELLS = einc.load(Path(__file__).parents[2] / "benchmarks/programs/cells.ein")
 WRAPPED = einc.compile("""
@@ -83,6 +85,30 @@ def test_it_agrees_with_einc_at_three_lengths_and_batch_sizes(name, to):
     run = runner(file(name, to), to)
     for given, expected in calls(name):
         assert_agree(run(given), expected)
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_pytorchs_gradients_are_the_slopes_of_the_equations(name):
+    kernel, weights, inputs = LAYERS[name]
+    given, model = inputs(3, 2), instance(file(name, "torch"))
+    tensors = {
+        key: torch.tensor(value, requires_grad=value.dtype.kind == "f") for key, value in given.items()
+    }
+    sum(each.sin().sum() for each in leaves(model(**tensors))).backward()
+    floats = {
+        key: each for key, each in (tensors | dict(model.named_parameters())).items() if each.requires_grad
+    }
+    assert weights.keys() <= floats.keys()
+    ways = {key: RANDOM.normal(size=each.shape) for key, each in floats.items()}
+
+    def loss(step):
+        moved = {key: as_array(floats[key]) + step * way for key, way in ways.items()}
+        return sum(
+            np.sin(each).sum() for each in leaves(evaluate(*program_of(kernel, given | moved), analysed=True))
+        )
+
+    slope = sum((as_array(floats[key].grad) * way).sum() for key, way in ways.items())
+    assert_agree([np.asarray(slope)], [(loss(1e-6) - loss(-1e-6)) / 2e-6])
 
 
 @pytest.mark.parametrize("name", LAYERS)
