@@ -55,7 +55,8 @@ def chain_of_reductions(n: int) -> str:
 
 def chain_of_recurrences(n: int) -> str:
     steps = [
-        f"let h{k + 1}[-1, b in 0..B] = 0.0\nlet h{k + 1}[t in 0..T, b] = tanh(h{k + 1}[t - 1, b] + h{k}[t, b])"
+        f"let h{k + 1}[-1, b in 0..B] = 0.0\n"
+        f"let h{k + 1}[t in 0..T, b] = tanh(h{k + 1}[t - 1, b] + h{k}[t, b])"
         for k in range(n)
     ]
     return _kernel("let h0 = x", *steps, f"h{n}")

@@ -125,6 +125,9 @@ def _visits(name: str, readers: list[Family]) -> float:
 def _reads_in_scope(
     node: Expr, scope: frozenset[str], seen: set[tuple[int, frozenset[str]]]
 ) -> Iterator[tuple[Read, frozenset[str]]]:
+    # One index that the node misses tells as much as many, whose combinations would be too many to visit.
+    if not scope <= free_indices(node):
+        scope = scope & free_indices(node) | {"#missed"}
     if (id(node), scope) not in seen:
         seen.add((id(node), scope))
         if isinstance(node, Read):
