@@ -47,13 +47,14 @@ class _Form:
 
 def respelled(kernel: str, arguments: Arguments, answer: Array) -> tuple[Arguments, Array]:
     """A workload's arguments and answer as its other spelling lays them out."""
-    if kernel not in _SWAPPED:
-        return arguments, answer
-    laid_out = (
-        np.ascontiguousarray(value.swapaxes(0, 1)) if place in _SWAPPED[kernel] else value
+    return laid_out(kernel, arguments), answer.swapaxes(0, 1) if kernel in _SWAPPED else answer
+
+
+def laid_out(kernel: str, arguments: Arguments) -> Arguments:
+    return tuple(
+        np.ascontiguousarray(value.swapaxes(0, 1)) if place in _SWAPPED.get(kernel, ()) else value
         for place, value in enumerate(arguments)
     )
-    return tuple(laid_out), answer.swapaxes(0, 1)
 
 
 def _form(row: Row, sizes: Sizes, wide: bool = False, respell: bool = False) -> _Form:

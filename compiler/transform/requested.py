@@ -1,6 +1,6 @@
 """Applies the transformations that the source and a signature ask for to a kernel's analysed equations."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -20,7 +20,8 @@ from einc.compiler.transform.prune import prune
 from einc.compiler.transform.stream import streamed
 from einc.compiler.transform.vmap import batched
 from einc.runtime.errors import Diagnostic, error
-from einc.runtime.signature import Signature, Structure
+from einc.runtime.signature import Signature
+from einc.runtime.structures import leaves, mapped
 from einc.runtime.transforms import (
     Backward,
     Batched,
@@ -84,7 +85,7 @@ def _gradient(program: Program, request: Gradient) -> Program:
         program = _without_result(_checks_kept(program))
     found = adjoints(program, wrt, [seed])
     numbers = range(len(program.outputs), len(program.outputs) + len(wrt))
-    by_name = {name: _renumbered(layout, numbers.__getitem__) for name, layout in request.layout}
+    by_name = {name: mapped(numbers.__getitem__, layout) for name, layout in request.layout}
     gradients = by_name or tuple(numbers)
     return replace(
         found.program,
@@ -108,14 +109,14 @@ def _tangent(program: Program, wrt: Sequence[int]) -> Program:
     for name in _float_inputs(program, wrt):
         program = _with_input_like(program, name, "direction")
         directions[name] = partial(_cell_of, program.inputs[-1])
-    returned = {number: program.outputs[number] for number in _numbers(program.result)}
+    returned = {number: program.outputs[number] for number in leaves(program.result)}
     floats = {number: name for number, name in returned.items() if is_float(program.arrays[name].dtype)}
     found = tangents(program, directions, list(floats.values()))
     numbers = {number: place for place, number in enumerate(floats, len(program.outputs))}
     return replace(
         found.program,
         outputs=(*program.outputs, *(found.of[name] for name in floats.values())),
-        result=(program.result, _renumbered(program.result, numbers.get)),
+        result=(program.result, mapped(numbers.get, program.result)),
     )
 
 
@@ -137,7 +138,7 @@ def _scalar_result(program: Program) -> str:
         case int(number) | (int(number), dict()):
             candidates = [number]
         case dict() as named:
-            candidates = list(_numbers(named))
+            candidates = leaves(named)
         case _:
             candidates = []
     arrays = [program.arrays[program.outputs[number]] for number in candidates]
@@ -182,32 +183,10 @@ def _checks_kept(program: Program) -> Program:
 
 
 def _without_result(program: Program) -> Program:
-    printed = list(dict.fromkeys(_numbers(program.prints)))
+    printed = list(dict.fromkeys(leaves(program.prints)))
     return replace(
         program,
         outputs=tuple(program.outputs[number] for number in printed),
         result=None,
-        prints=tuple(tuple(_renumbered(item, printed.index) for item in items) for items in program.prints),
+        prints=mapped(printed.index, program.prints),
     )
-
-
-def _numbers(structure: Structure) -> Iterator[int]:
-    match structure:
-        case int():
-            yield structure
-        case tuple():
-            for item in structure:
-                yield from _numbers(item)
-        case dict():
-            yield from _numbers(tuple(structure.values()))
-
-
-def _renumbered(structure: Structure, new: Callable[[int], int | None]) -> Structure:
-    match structure:
-        case int():
-            return new(structure)
-        case tuple():
-            return tuple(_renumbered(item, new) for item in structure)
-        case dict():
-            return {key: _renumbered(item, new) for key, item in structure.items()}
-    return structure

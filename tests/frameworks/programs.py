@@ -29,6 +29,13 @@ pub fn pair(p, n: int, scale = 2.0) { scale * n * sum[i](p.0[i] * p.1[i]) }
 
 pub fn applied(f, x: [float; N]) { f(x) * 2.0 }
 
+pub fn root(a: [float; B]) {
+    let x[0, b] = a[b]
+    let x[k in 1..1000000000000, b] = 0.5 * (x[k - 1, b] + a[b] / x[k - 1, b])
+        until abs(x[k, b] ** 2 - a[b]) < 1e-6 * a[b]
+    x[999999999999]
+}
+
 pub fn square(n: int) { n * n }
 """)
 

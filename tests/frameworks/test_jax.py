@@ -84,6 +84,11 @@ def test_integers_tuples_and_empty_results():
     assert jax.grad(lambda x: parts(x, jnp.array([2, 2]), 1)[0].sum())(x).tolist() == [0, 0, 8]
 
 
+def test_a_batch_of_recurrences_that_stop_at_different_steps():
+    a = jnp.array([[2.0, 9.0], [1.5, 1e6]])
+    assert_same(jax.jit(jax.vmap(jax.grad(lambda a: m.root(a).sum())))(a), 0.5 / jnp.sqrt(a), 1e-4)
+
+
 def test_narrow_floats():
     x = jnp.asarray(BATCH[0], jnp.bfloat16)
     for f in (m.leaky, jax.jit(m.leaky)):

@@ -29,7 +29,7 @@ def kept_families(primal: Program, joint: Program, checkpoint: bool) -> list[str
     graph = uses(joint)
     forward = uses_but_for_ceilings(joint).subgraph(name for name in graph if name in primal.families)
     backward = {name for name in graph if name not in primal.arrays}
-    sizes = all_sizes(joint)
+    sizes = all_sizes(joint) | {name for name, family in joint.families.items() if family.ceiling}
     free = {name for name in forward if _is_its_own_copy(primal, joint.families[name])}
     candidates = {
         name
