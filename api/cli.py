@@ -78,7 +78,7 @@ def build(
 ) -> None:
     """Write each file as the importable package DIR/<stem>/."""
     from einc.building import package_files
-    from einc.installing import earlier_files, install
+    from einc.installing import check_place, install
 
     folders: dict[Path, Path] = {}
     for file in files:
@@ -89,7 +89,7 @@ def build(
         # Nothing is replaced until everything has compiled.
         packages = {folder: package_files(file, target) for folder, file in folders.items()}
         for folder in folders:
-            earlier_files(folder)
+            check_place(folder)
         for folder, contents in packages.items():
             install(folder, contents)
             print(f"built {folder}")

@@ -1,13 +1,14 @@
 """Turns the arguments of a call into the signature that they select and the arrays that the code reads."""
 
 import contextlib
+from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from einc.runtime.arrays import Place, check_convertible, converted, real_array, refuse_masked
+from einc.runtime.arrays import Place, check_convertible, converted, real_array, refuse_masked, unmasked
 from einc.runtime.dtypes import NUMPY_TYPES, nearest
 from einc.runtime.foreign import Foreign, Input, cells
 from einc.runtime.signature import (
@@ -128,6 +129,7 @@ class _Reader:
 
     def plain(self, value: object, place: Place, depth: int) -> object:
         """The value with all that is foreign adapted, at any depth."""
+        value = list(value) if isinstance(value, deque) else value
         if not isinstance(value, list | tuple):
             refuse_masked(value, place)
             return self.adapt(value, place)
@@ -187,7 +189,8 @@ class _Reader:
 
 def _with_cells(value: object, place: Place) -> object:
     if isinstance(value, list | tuple) and not _only_numbers(value):
-        return [_with_cells(item, place) for item in value]
+        items = (_with_cells(item, place) for item in value)
+        return [unmasked(item, place) if hasattr(item, "__array__") else item for item in items]
     return cells(value, place) if isinstance(value, Foreign) else value
 
 

@@ -40,10 +40,19 @@ def refuse_masked(value: object, place: Place) -> None:
         raise place.refusal("is a masked array", "fill the gaps first, as in `x.filled(np.nan)`")
 
 
+def unmasked(value: object, place: Place) -> np.ndarray:
+    """`np.asarray` would drop the mask of what turns into a masked array, as a netCDF variable does."""
+    array = np.asanyarray(value)
+    refuse_masked(array, place)
+    return np.asarray(array)
+
+
 def real_array(value: object, place: Place, floats_wanted: bool) -> np.ndarray:
     """The value as an array of booleans, integers or floats."""
     try:
-        array = np.asarray(value)
+        array = unmasked(value, place)
+    except EincError:
+        raise
     except ValueError:
         raise place.refusal("is not rectangular: its items differ in shape", code="shape-mismatch") from None
     except TypeError:

@@ -1,5 +1,7 @@
 """From Python values to signatures and inputs. Nothing is compiled here."""
 
+from collections import deque
+
 import numpy as np
 import pytest
 
@@ -25,6 +27,13 @@ def call(parameters, *args, **kwargs):
 def one(dtype, value, **rest):
     arguments = call([parameter("x", dtype, **rest)], value)
     return arguments.signature.arguments[0][1], arguments.inputs
+
+
+class Variable:
+    """As one of a netCDF file."""
+
+    def __array__(self, dtype=None, copy=None):
+        return np.ma.array([1.0, -999.0], mask=[False, True])
 
 
 def unaligned(values):
@@ -133,6 +142,9 @@ def test_defaults_share_a_signature_with_their_values():
     [
         ("float", np.ma.array([1.0], mask=[True]), "masked array"),
         (None, [np.ma.array([1.0], mask=[True])], "masked array"),
+        ("float", Variable(), "masked array"),
+        ("float", [Variable(), Variable()], "masked array"),
+        ("float", deque([np.ma.array([1.0], mask=[True])]), "masked array"),
         ("float", np.array([1.0], object), "object array"),
         (None, np.array([1j]), "complex array"),
         ("float", 1j, "complex number"),

@@ -28,8 +28,9 @@ forks = multiprocessing.get_context("fork")
 '''
 
 
-def run(script):
-    return subprocess.check_output([sys.executable, "-c", PRELUDE + script], text=True, timeout=120)
+def run(script, folder="."):
+    script = f"{PRELUDE}import os; os.chdir({str(folder)!r})\n{script}"
+    return subprocess.check_output([sys.executable, "-c", script], text=True, timeout=120)
 
 
 def test_calls_from_four_threads_then_from_a_forked_pool():
@@ -92,28 +93,112 @@ threading.Thread(target=spin, args=(10**15,), daemon=True).start()
     assert printed == "1.0\n[0. 0.]\n"
 
 
-def test_a_kill_during_a_build_leaves_the_earlier_one(tmp_path):
-    run(f"""
-import os, pathlib
+BUILDING = """
+import os, pathlib, sys
 from einc.cli import app
-os.chdir({str(tmp_path)!r})
 def build(factor):
-    pathlib.Path("scale.ein").write_text("pub fn f(x: i32) {{ x * %d }}" % factor)
-    app(["build", "scale.ein"], standalone_mode=False)
-def killed_while_writing():
-    write = pathlib.Path.write_bytes
-    def or_die(path, content):
-        return os.kill(os.getpid(), 9) if path.suffix == ".pyi" else write(path, content)
-    pathlib.Path.write_bytes = or_die
-    build(3)
+    pathlib.Path(f"{factor}").mkdir(exist_ok=True)
+    pathlib.Path(f"{factor}/scale.ein").write_text("pub fn f(x: i32) { x * %d }" % factor)
+    assert not app(["build", f"{factor}/scale.ein"], standalone_mode=False)
+def built():
+    assert os.listdir("build") == ["scale"] and pathlib.Path("build/scale/notes.txt").read_text() == "mine"
+    return einc.load("build/scale").f(1)
+build(3)
 build(2)
-child = forks.Process(target=killed_while_writing)
-child.start()
-child.join()
-assert child.exitcode == -9 and einc.load("build/scale").f(1) == 2
-build(4)
-assert einc.load("build/scale").f(1) == 4
+pathlib.Path("build/scale/notes.txt").write_text("mine")
+"""
+
+
+def test_a_kill_at_any_point_of_a_build_loses_nothing(tmp_path):
+    run(
+        f"""{BUILDING}
+from einc.installing import check_place
+def killed_at(point):
+    changes = iter(range(10**6))
+    def hook(event, arguments):
+        is_change = event in ("os.rename", "os.rmdir") or (event == "open" and ".pyi" in str(arguments[0]))
+        if is_change and next(changes) == point:
+            os.kill(os.getpid(), 9)
+    sys.addaudithook(hook)
+    build(3)
+seen = []
+while len(seen) < 50:
+    child = forks.Process(target=killed_at, args=(len(seen),))
+    child.start()
+    child.join()
+    check_place(pathlib.Path("build/scale"))
+    seen.append(built())
+    if child.exitcode == 0:
+        break
+    build(2)
+assert seen[:3] == [2, 2, 2] and seen[-2:] == [3, 3] and seen == sorted(seen), seen
+""",
+        tmp_path,
+    )
+
+
+def test_several_processes_build_one_package(tmp_path):
+    run(
+        f"""{BUILDING}
+def again_and_again():
+    for _ in range(8):
+        assert not app(["build", "3/scale.ein"], standalone_mode=False)
+children = [forks.Process(target=again_and_again) for _ in range(3)]
+[child.start() for child in children]
+[child.join() for child in children]
+assert [child.exitcode for child in children] == [0, 0, 0] and built() == 3
+""",
+        tmp_path,
+    )
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="changes its user")
+def test_a_cache_that_is_full_or_read_only(tmp_path, monkeypatch):
+    monkeypatch.setenv("EINC_CACHE_DIR", str(tmp_path))
+    run("""
+import os, resource
+cache = os.environ["EINC_CACHE_DIR"]
+assert m.double(1.0) == 2
+entries = os.listdir(cache)
+most = resource.getrlimit(resource.RLIMIT_FSIZE)
+resource.setrlimit(resource.RLIMIT_FSIZE, (100, most[1]))
+assert m.double.options(exact=True)(2.0) == 4
+resource.setrlimit(resource.RLIMIT_FSIZE, most)
+os.chmod(cache, 0o555)
+user = os.geteuid()
+os.seteuid(user or 65534)
+assert einc.compile("pub fn f(x: float) { 3 * x }").f(2.0) == 6
+os.seteuid(user)
+os.chmod(cache, 0o755)
+assert os.listdir(cache) == entries
 """)
+
+
+def test_awkward_arguments_after_a_plain_call():
+    """The first call leaves a route in native code, which must take none of these for a plain array."""
+    f = einc.compile("""
+    pub fn f(x: [float; T, B], y: [float; T, B]) {
+        let h[-1, b in 0..B] = 0.0
+        let h[t in 0..T, b] = 0.5 * h[t - 1, b] + x[t, b] * y[T - 1 - t, b]
+        (h, x)
+    }
+    """).f
+    x = np.random.default_rng(0).normal(size=(19, 19))
+    unaligned = np.zeros(x.nbytes + 1, np.uint8)[1:].view(float).reshape(x.shape)
+    unaligned[...] = x
+    read_only = np.frombuffer(x.tobytes()).reshape(x.shape)
+    strided, backwards = np.repeat(x, 2, 1)[:, ::2], x[::-1].copy()[::-1]
+    expected, _ = f(x.copy(), x.copy())
+    for same in (x, unaligned, read_only, strided, backwards, np.asfortranarray(x), x.astype(">f8")):
+        for _ in range(2):
+            h, returned = f(same, same)
+            np.testing.assert_array_equal(h, expected)
+            assert returned.flags.writeable and not np.shares_memory(returned, same)
+            np.testing.assert_array_equal([same, returned], [read_only, read_only])
+    np.testing.assert_array_equal(f(x[1:], x[:-1])[0], f(x[1:].copy(), x[:-1].copy())[0])
+    for refused, name in ((np.ma.array(x), "masked"), (x.astype(object), "object"), (x + 0j, "complex")):
+        with pytest.raises(einc.TypeMismatchError, match=f"`y` is an? {name} array"):
+            f(x, refused)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="asks glibc")

@@ -252,6 +252,12 @@ def test_a_tcn_block_with_no_skip_weights_adds_its_input():
 def test_rwkv4_does_not_overflow(key):
     k, v, zero = np.full((3, 1), key, "f4"), np.float32([[1], [2], [3]]), np.zeros(1, "f4")
     assert_close(compiled.rwkv4(k, v, zero, zero)[0], [[1], [1.5], [2]], 1e-6)
+    total = einc.compile("use std::ml::rwkv4\npub fn f(k, v, w, u) { sum[t](rwkv4(k, v, w, u).0[t, 0]) }").f
+    gradients = einc.grad(total, wrt=("k", "v", "w", "u"))(k, v, zero, zero)
+    exact = [torch.tensor(each, dtype=torch.float64, requires_grad=True) for each in (k - key, v, zero, zero)]
+    rwkv4(exact[0][None], exact[1][None], *exact[2:]).sum().backward()
+    for got, expected in zip(gradients.values(), exact, strict=True):
+        np.testing.assert_allclose(got, expected.grad, atol=1e-3)
 
 
 def test_the_selective_scan_keeps_no_history():

@@ -87,6 +87,14 @@ def test_ctc_of_short_targets(T, target, loss):
     assert_close(ml.ctc_loss(np.full((T, 1, 2), np.log(0.5)), np.int64([target])), [loss], 1e-6)
 
 
+def test_ctc_has_pytorchs_gradient_on_logits():
+    logits = torch.tensor(normal((6, 3, 4))[0], requires_grad=True)
+    given = torch.tensor([[1, 1], [2, 3], [1, 2]]), torch.tensor([6, 4, 3]), torch.tensor([2, 0, 1])
+    ours = compiled.ctc_loss(logits.log_softmax(-1), *given).sum()
+    theirs = functional.ctc_loss(logits.log_softmax(-1), *given, reduction="sum")
+    torch.testing.assert_close(torch.autograd.grad(ours, logits), torch.autograd.grad(theirs, logits))
+
+
 def test_ctc_refuses_a_target_that_is_no_class():
     with pytest.raises(einc.EincError, match="must be classes"):
         ml.ctc_loss(np.zeros((2, 1, 2)), [[2]])
