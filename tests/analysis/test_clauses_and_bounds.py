@@ -128,6 +128,13 @@ def test_an_integer_that_is_no_position_may_be_anything():
     assert run(source, [1, 2, 3, 4], 2**62 + 1) == [4, 1]
 
 
+@pytest.mark.parametrize(("subscript", "fits"), [("i as i8", 128), ("(i * 2 ** 24) as i32 / 2 ** 24", 128)])
+def test_a_subscript_that_wraps_in_a_narrow_type_is_checked(subscript, fits):
+    source = f"pub fn f(x: [int; N]) {{ let y[i in 0..N] = x[{subscript}]; y }}"
+    assert run(source, list(range(fits))) == list(range(fits))
+    assert fault(source, list(range(fits + 1))).code == "out-of-bounds"
+
+
 def test_too_many_overlaps_are_a_limit():
     names = [f"p{n}" for n in range(12)]
     clauses = "; ".join(f"let y[({name})] = 1" for name in names)
