@@ -156,7 +156,12 @@ class Instructions:
                 rest = op("rem", x, y)
                 return op("add", rest, builder.select(op("lt", rest, zero), op("abs", y), zero))
             case "sigmoid":
-                return op("div", one, op("add", one, op("exp", op("neg", x))))
+                divisor = op("add", one, op("exp", op("neg", x)))
+                if self.exact or dtype == "f64":
+                    return op("div", one, divisor)
+                # Within 1 ulp. A division has a branch, which makes the gates of a cell wait for each other.
+                reciprocal = ir.FunctionType(x.type, [x.type])
+                return builder.asm(reciprocal, "rcp.approx.f32 $0, $1;", "=f,f", [divisor], False)
             case "softplus":
                 return op("logaddexp", zero, x)
             case "logaddexp":

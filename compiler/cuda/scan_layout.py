@@ -34,7 +34,7 @@ from einc.runtime.signature import ITEM_BYTES
 
 WARPS = 8
 # A thread's steps are written out, and their cells are held in its registers or its part of shared memory.
-_MOST_TURNS, _BYTES_FOR_A_THREAD, _OPERATIONS_FOR_A_THREAD = 16, 192, 500
+_MOST_TURNS, _BYTES_FOR_A_THREAD, _OPERATIONS_FOR_A_THREAD = 16, 192, 250
 _BLOCKS, _FEWEST_TILES = 6, 4
 
 

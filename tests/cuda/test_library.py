@@ -19,7 +19,7 @@ def call_of(file, name, steps, batch):
 @pytest.mark.parametrize(("file", "name"), FUNCTIONS)
 def test_it_assembles_and_agrees_with_the_evaluator(file, name):
     call = call_of(file, name, 3, 2)
-    assert assembled(call.code.artifact())
+    assert assembled(call.code.artifact(), optimised=())
     assert_runs(call.run, (), evaluated_call(call), tolerance=1e-4)
 
 
@@ -29,3 +29,4 @@ def test_longer_series_agree_with_the_cpu(file, name):
     for steps, batch, processors in (70, 5, 132), (11, 70, 3):
         call = call_of(file, name, steps, batch)
         assert_runs(call.run, (), on_the_cpu(call), tolerance=1e-3, processors=processors)
+    assert assembled(call.code.artifact())

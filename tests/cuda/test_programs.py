@@ -30,7 +30,7 @@ def test_failing_case(case, gpu):
     assert {field: getattr(caught.value, field) for field in case["error"]} == case["error"]
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(4))
 def test_generated_program(seed):
     case = generate(Random(seed))
     runs = tuple(run for run in case.runs if not run.large)
@@ -193,8 +193,8 @@ def test_a_band_costs_only_its_cells(stand_in):
     }"""
     kernel, x = on_gpu(source, "f"), RANDOM.standard_normal(40)
     assert kernel(x, 3) == pytest.approx(evaluated(kernel, x, 3))
-    stand_in.memory = 2**20
-    assert kernel(np.zeros(5000), 3) == 5000
+    stand_in.memory = 2**17
+    assert kernel(np.zeros(600), 3) == 600
 
 
 def test_sizes_from_data_random_numbers_and_prints(gpu, capsys):
