@@ -78,6 +78,12 @@ def _lowered(context: Any, *inputs: Any, operation: Operation, known: Known) -> 
     return mlir.lower_fun(partial(through_xla, operation, results))(context, *inputs)
 
 
+def _refused(context: Any, *inputs: Any, operation: Operation, known: Known) -> Any:
+    message = "JAX can compile a kernel only for the CPU"
+    hint = 'call it outside `jax.jit`, or under `with jax.default_device(jax.devices("cpu")[0])`'
+    raise error(Diagnostic("unsupported", message, operation.code.declaration.span, help=hint))
+
+
 def _batched(
     inputs: Sequence[Any], axes: Sequence[int | None], *, operation: Operation, known: Known
 ) -> tuple[list[Any], list[int]]:
@@ -168,6 +174,7 @@ def _tangents_differentiated(operands: Sequence[Any], tangents: Sequence[Any], *
 
 _call.def_impl(_on_host)
 _call.def_abstract_eval(_abstract)
+mlir.register_lowering(_call, _refused)
 mlir.register_lowering(_call, _lowered, platform="cpu")
 batching.primitive_batchers[_call] = _batched
 ad.primitive_jvps[_call] = _differentiated

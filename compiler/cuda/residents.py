@@ -61,6 +61,7 @@ from einc.runtime.signature import ITEM_BYTES
 _QUAD = 4
 _MOST_BANDS, _FEWEST_HELD, _FEWEST_TERMS = 4, 8, 8
 _WORKER, _TERM, _BAND, _COUNT = map(index, ("#worker", "#term", "#band", "#count"))
+_QUAD_START = index("#quad") * _QUAD
 
 
 @dataclass(frozen=True)
@@ -166,13 +167,16 @@ class Resident:
             yield written_out(
                 "#term", self.held, self._in_bands(assign(self.registers[cell](_TERM, _BAND), value))
             )
-            yield Loop(_upto("#quad", self.quads), (self._four(self.held, assign(self.cached[cell], value)),))
+            yield Loop(
+                _upto("#quad", self.quads),
+                (self._four(_QUAD_START + self.held, assign(self.cached[cell], value)),),
+            )
 
     def step(self) -> Code:
         held = self._four(
-            0, *self._add({cell: array(_TERM, _BAND) for cell, array in self.registers.items()})
+            _QUAD_START, *self._add({cell: array(_TERM, _BAND) for cell, array in self.registers.items()})
         )
-        some = When(at_most((index("#quad") + 1) * _QUAD, _COUNT), (held,))
+        some = When(at_most(_QUAD_START + _QUAD, _COUNT), (held,))
         quads = clamped(quotient(_COUNT - self.held, _QUAD), 0, self.quads)
         # With no test between them, the loads of all terms can start at once.
         on_chip = (
@@ -180,7 +184,9 @@ class Resident:
                 at_most(self.held, _COUNT),
                 (
                     written_out("#quad", self.held // _QUAD, held),
-                    Loop(_upto("#quad", quads), (self._four(self.held, *self._add(self.cached)),)),
+                    Loop(
+                        _upto("#quad", quads), (self._four(_QUAD_START + self.held, *self._add(self.cached)),)
+                    ),
                     assign(self.done, plus(times(quads, _QUAD), self.held)),
                 ),
             ),
@@ -203,12 +209,15 @@ class Resident:
     def _work(self, place: Sequence[Expr], on_chip: Code) -> Code:
         node, terms, total = self.contraction.node, self.contraction.terms, self.totals(_BAND)
         packed = {cell: _packed(array, _WORKER) for cell, array in self.packed.items()}
+        adding, whole = self._add(packed), apply("bitand", _COUNT, -_QUAD)
+        rest = When(below(_TERM, _COUNT), (self._in_bands(*adding),))
         body = (
             Let("#count", clamped(minus(terms.stop, index("#first")), 0, self.share)),
             assign(self.done, integer(0)),
             self._in_bands(assign(total, build.identity(node.reducer, node.dtype))),
             *on_chip,
-            Loop(Range("#term", self.done, _COUNT), (self._in_bands(*self._add(packed)),)),
+            Loop(Range("#next", self.done, whole), (self._four(index("#next"), *adding),), integer(_QUAD)),
+            written_out("#offset", _QUAD - 1, Let("#term", plus(whole, index("#offset"))), rest),
             self._in_bands(assign(self.partial(index("#share"), self._row), total)),
         )
         return *self._place(*place), When(below(index("#row"), self.rows), body)
@@ -238,9 +247,8 @@ class Resident:
     def _in_bands(self, *body: Statement) -> Loop:
         return written_out("#band", self.bands, *body)
 
-    def _four(self, start: int, *body: Statement) -> Loop:
-        """For the terms of one quad."""
-        term = Let("#term", index("#quad") * _QUAD + index("#offset") + start)
+    def _four(self, first: Affine, *body: Statement) -> Loop:
+        term = Let("#term", first + index("#offset"))
         return written_out("#offset", _QUAD, term, self._in_bands(*body))
 
 

@@ -1,5 +1,6 @@
 """A block for each sequence, with the weights of the contractions in its step kept on the chip."""
 
+from bisect import bisect_left
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
@@ -44,8 +45,8 @@ from einc.compiler.ir.intervals import Range
 from einc.compiler.ir.loops import Store
 from einc.compiler.ir.traversal import free_indices, reads, replaced, walk
 
-# The weights get half of a thread's registers, or fewer where the rest of the step is large.
-_REGISTER_BYTES, _FEWER_BYTES, _LARGE_STEP = 256, 192, 120
+# The weights get half of a thread's registers, and a step that is larger than each of these takes some back.
+_REGISTER_BYTES, _FEWER_BYTES, _LARGE_STEPS = 256, 64, (120, 160)
 _MOST_OPERANDS = 8
 _TERMS_FOR_A_THREAD = 32
 _FEWEST_WEIGHTS = 512
@@ -69,7 +70,7 @@ def with_resident_weights(work: Work) -> Schedule | None:
     ]
     draft.define(threads, clamped(rounded_up(largest(*wanted), WARP), WARP, LARGEST_BLOCK))
     housing.share(team, integer(1))
-    budget = _REGISTER_BYTES if written_out_size(body) <= _LARGE_STEP else _FEWER_BYTES
+    budget = _REGISTER_BYTES - _FEWER_BYTES * bisect_left(_LARGE_STEPS, written_out_size(body))
     residents = {each: Resident(draft, each, threads, budget // operands) for each in found}
     needed = draft.size("needed", times(draft.shared_units, UNIT))
     for resident in residents.values():

@@ -174,6 +174,25 @@ def test_real_libraries_get_their_own_arrays_back(library):
         assert type(result) is type(x) and result.tolist() == EXPECTED.tolist()
 
 
+def test_jax_cannot_trace_a_kernel_for_the_gpu():
+    import jax
+
+    with pytest.raises(einc.CompileError, match="only kernels that run on the CPU"):
+        jax.jit(KERNEL.options(target="cuda"))(X, SCALE)
+    with pytest.raises(einc.CompileError, match="only for the CPU"):
+        jax.jit(KERNEL).trace(X, SCALE).lower(lowering_platforms=("cuda",))
+
+
+def test_a_stream_of_device_arrays(stand_in, tmp_path):
+    stream = KERNEL.stream("T", scale=Interfaced(stand_in, SCALE.copy()))
+    np.testing.assert_array_equal(stream(x=Interfaced(stand_in, X[:1].copy())), EXPECTED[:1])
+    stream.save(tmp_path / "state.npz")
+    stream.reset()
+    stream.load(tmp_path / "state.npz")
+    np.testing.assert_array_equal(stream(x=Interfaced(stand_in, X[1:].copy())), EXPECTED[1:])
+    assert stream.steps == 4 and stand_in.launches
+
+
 def test_arrays_on_two_devices(stand_in):
     with pytest.raises(einc.DeviceError, match="`x` is on GPU 0, but `scale` is on GPU 1") as caught:
         KERNEL(Interfaced(stand_in, X.copy()), Interfaced(stand_in, SCALE.copy(), device=1))
