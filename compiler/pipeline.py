@@ -19,7 +19,9 @@ from einc.compiler.lower.routine import Lowered, Overrides, Scheduled, lower
 from einc.compiler.schedule.phases import phases
 from einc.compiler.schedule.stages import schedule
 from einc.compiler.transform.bands import narrow_to_bands
+from einc.compiler.transform.best_terms import take_best_terms
 from einc.compiler.transform.copies import absorb_copies
+from einc.compiler.transform.edges import align_edges
 from einc.compiler.transform.filters import filters_to_ranges
 from einc.compiler.transform.hoist import hoist
 from einc.compiler.transform.inline import inline
@@ -31,7 +33,7 @@ from einc.compiler.transform.requested import transformed
 from einc.compiler.transform.row_totals import running_along_rows
 from einc.compiler.transform.running import Waits, running_reductions
 from einc.compiler.transform.scatters import separate_scatters
-from einc.compiler.transform.shifts import shift_producers
+from einc.compiler.transform.shifts import shift_producers, shift_recurrences
 from einc.compiler.transform.snapshots import snapshots
 from einc.compiler.transform.timelines import UnorderedError
 from einc.runtime.abi import Artifact
@@ -109,12 +111,12 @@ def optimise(
     program: Program, within_recurrences: bool, exact: bool = False, waits: Waits | None = None
 ) -> Program:
     program = inline(program)  # first, so that the others see through copies and views
-    program = look_up_on_demand(program)
     program = absorb_copies(program) if within_recurrences else program
+    program = align_edges(look_up_on_demand(take_best_terms(program)))
     program = split_interiors(narrow_to_bands(filters_to_ranges(program)))
     program = hoist(program, within_recurrences)  # gives each reduction its own indices
     program = separate_scatters(program, within_recurrences)
-    program = shift_producers(program)
+    program = shift_producers(shift_recurrences(program))
     program = running_reductions(program, exact, waits)  # leaves reads of the last step
     program = program if waits else running_along_rows(program)
     program = snapshots(program)  # so it comes after

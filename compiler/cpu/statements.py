@@ -7,6 +7,7 @@ of those loops' indices from their first values.
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 
 from llvmlite import ir
 
@@ -23,7 +24,7 @@ from einc.compiler.cpu.values import Emitter
 from einc.compiler.cpu.wide_loops import Instance, WideLoop
 from einc.compiler.ir import build
 from einc.compiler.ir.equations import Program
-from einc.compiler.ir.expressions import FALSE, TRUE, Affine, Expr, Read, Select, Variable, integer
+from einc.compiler.ir.expressions import FALSE, TRUE, Affine, Expr, Read, Select, Variable, index, integer
 from einc.compiler.ir.intervals import upper_bounds
 from einc.compiler.ir.loops import (
     Advance,
@@ -67,6 +68,9 @@ class Statements:
                 case For(order="transposed") if self.code.lanes.are_leading:
                     for instance in instances:
                         self._transposed(statement, instance)
+                case For(body=(For(order="transposed") as fields,)) if self._are_one_row(statement, fields):
+                    for instance in instances:
+                        self._transposed_records(statement, fields, instance)
                 case For():
                     self._for(statement, instances)
                 case Advance(array):
@@ -273,6 +277,29 @@ class Statements:
         else:
             first, end = self.emitter.values([start, stop])
             wide.emit(first, end, count)
+
+    def _are_one_row(self, records: For, fields: For) -> bool:
+        """Whether the cells that two loops copy follow each other, both in the rows and in the tile."""
+        (copy,) = fields.body
+        assert isinstance(copy, Store) and isinstance(copy.value, Read)
+        count, last = literal_count(fields.start, fields.stop), (index(records.index), index(fields.index))
+        buffers = [self.memory.buffer(array) for array in (copy.array, copy.value.array)]
+        return (
+            self.code.lanes.are_leading
+            and records.width == 1
+            and count is not None
+            and copy.subscripts[-2:] == copy.value.subscripts[-2:] == last
+            and all(buffer.extents[-1 - buffer.padded] == integer(count) for buffer in buffers)
+        )
+
+    def _transposed_records(self, records: For, fields: For, instance: Instance) -> None:
+        count = build.op("sub", records.stop, records.start)
+        stop = build.op(
+            "add", fields.start, build.op("mul", count, build.op("sub", fields.stop, fields.start))
+        )
+        with self.code.scope():
+            self.code.bind(records.index, self._value(records.start))
+            self._transposed(replace(fields, stop=stop), instance)
 
     def _transposed(self, loop: For, instance: Instance) -> None:
         code, memory = self.code, self.memory

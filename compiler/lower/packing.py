@@ -81,7 +81,7 @@ def _layout(context: Context, access: Access) -> _Layout | None:
     varying = frozenset().union(*(free_indices(at) for at in access.subscripts if isinstance(at, Affine)))
     repeats = [loop for loop in access.loops if loop.tile is None and loop.index not in varying]
     strided = pattern(access.subscripts, lane, context.last_axis(access.array)) == "scattered"
-    in_tiles = vector and not varying.isdisjoint(summed) and any(loop.copies > 1 for loop in repeats)
+    in_tiles = vector and not varying.isdisjoint(summed) and any(o.copies > 1 or o.in_order for o in repeats)
     if not (repeats and strided) and not in_tiles:
         return None
     axis = next(n for n, at in enumerate(access.subscripts) if lane in free_indices(at))

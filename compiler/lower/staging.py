@@ -41,7 +41,7 @@ def stage_rows(context: Context, block: Block, lane: str) -> tuple[Block, dict[s
     groups: dict[tuple[object, ...], list[Access]] = defaultdict(list)
     points: dict[tuple[object, ...], _Point] = {}
     for access in found:
-        if _is_strided(context, access, vector, found) and (point := _point(access, vector)):
+        if _is_strided(context, access, vector, found) and (point := _point(context, access, vector)):
             shape = tuple(at.terms if isinstance(at, Affine) else at for at in access.subscripts)
             moving = tuple(at for at in access.subscripts if lane in free_indices(at))
             key: tuple[object, ...] = (
@@ -75,16 +75,25 @@ def _is_strided(context: Context, access: Access, vector: For, found: Iterable[A
     )
 
 
-def _point(access: Access, vector: For) -> _Point | None:
+def _point(context: Context, access: Access, vector: For) -> _Point | None:
     inner = access.loops[access.loops.index(vector) + 1 :]
     along = free_indices(access.subscripts[-1])
     if along.isdisjoint(span.name for span in access.ranges(vector)):
         return None
     used = frozenset().union(*map(free_indices, access.subscripts))
+    # Short records that follow each other along a loop are one long row.
+    lower, upper = box(context.program.arrays[access.array])
+    records = free_indices(access.subscripts[-2]) if is_unrolled(lower[-1], upper[-1]) else frozenset()
     for loop in inner:
+        tiled = loop.width == 1 and loop.settled is None and not is_unrolled(loop.start, loop.stop)
         if loop.index in along:
-            tiled = loop.width == 1 and loop.settled is None and not is_unrolled(loop.start, loop.stop)
             return _Point(loop, tiled and along == {loop.index})
+        if (
+            tiled
+            and records == {loop.index}
+            and sum(loop.index in free_indices(at) for at in access.subscripts) == 1
+        ):
+            return _Point(loop, tiled)
         if loop.index not in used or loop.width > 1:
             return _Point(loop, tiled=False)
     return _Point(access.store, tiled=False)

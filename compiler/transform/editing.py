@@ -7,6 +7,7 @@ import networkx as nx
 
 from einc.compiler.ir.equations import Equation, Family, Input, Program
 from einc.compiler.ir.expressions import Affine, Expr, Op, Read, Reduce, index, integer
+from einc.compiler.ir.intervals import ends, of_sizes
 from einc.compiler.ir.operators import OPERATORS
 from einc.compiler.ir.traversal import reads, sizes_in, walk
 
@@ -31,6 +32,17 @@ def between(names: Iterable[str], lower: Iterable[Affine], upper: Iterable[Affin
 
 def cell(array: Input | Family, names: Iterable[str]) -> Read:
     return Read(array.name, tuple(map(index, names)), array.dtype)
+
+
+def pinned(family: Family, equation: Equation) -> dict[str, Affine]:
+    """The indices that an equation fixes at one position, with that position."""
+    limits = {name: ends(equation.domain, name) for name in family.indices}
+    return {
+        name: start
+        for name, (starts, stops) in limits.items()
+        for start in of_sizes(starts)
+        if start + 1 in stops
+    }
 
 
 def sizes_used(family: Family, equation: Equation) -> list[str]:

@@ -18,7 +18,7 @@ from einc.compiler.ir import build
 from einc.compiler.ir.equations import Family, Program
 from einc.compiler.ir.expressions import Affine, Expr, Read, Reduce, Variable
 from einc.compiler.ir.traversal import children, free_indices, reads, rewrite, substitute, walk
-from einc.compiler.transform.editing import arithmetic, recurrences, uses, with_bodies
+from einc.compiler.transform.editing import arithmetic, pinned, recurrences, uses, with_bodies
 
 _FREE_ARITHMETIC = 2
 _MOST_VISITS = 3
@@ -41,7 +41,7 @@ def inline(program: Program) -> Program:
             name in circles and _is_rescaled(family) and _visits(name, readers) <= _MOST_VISITS
         )
         if not (_is_free(body) or is_rescaled_state) and not (
-            _visits(name, readers) == 1
+            (_visits(name, readers) == 1 or _is_shared_by_clauses(family, readers))
             and not any(isinstance(node, Reduce) for node in walk(body))
             and not (enters_a_step and arithmetic(body) > _ARITHMETIC_IN_A_STEP)
             and not _prolongs_history(family, readers[0], graph, circles)
@@ -120,6 +120,21 @@ def _visits(name: str, readers: list[Family]) -> float:
         if read.array == name
     }
     return len(found) if all(found.values()) else math.inf
+
+
+def _is_shared_by_clauses(family: Family, readers: list[Family]) -> bool:
+    """Whether it is light, and each cell of its one reader takes at most one of its cells, as at an edge."""
+    if len(readers) != 1 or arithmetic(family.equations[0].body) > _ARITHMETIC_IN_A_STEP:
+        return False
+    (reader,) = readers
+    for equation in reader.equations:
+        moving = frozenset(reader.indices).difference(pinned(reader, equation))
+        found = {
+            pair for pair in _reads_in_scope(equation.body, moving, set()) if pair[0].array == family.name
+        }
+        if len(found) > 1 or not all(scope <= free_indices(read) for read, scope in found):
+            return False
+    return True
 
 
 def _reads_in_scope(

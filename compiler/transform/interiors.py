@@ -2,7 +2,8 @@
 
     y[i in 0..N] = x[mod(i - 1, N)]      ->      y[i in 1..N] = x[i - 1];  y[i in 0..1] = x[mod(i - 1, N)]
 
-Inside, the read is then contiguous. A condition that marks off both ends of an axis goes the same way.
+Inside, the read is then contiguous. So go the range of a sum that is cut short at an end, and a condition
+that marks off several edges.
 """
 
 from collections.abc import Iterator
@@ -10,7 +11,7 @@ from dataclasses import replace
 
 from einc.compiler.analysis.facts import Facts
 from einc.compiler.ir.equations import Equation, Program
-from einc.compiler.ir.expressions import FALSE, TRUE, Affine, Check, Expr, Op, Select
+from einc.compiler.ir.expressions import FALSE, TRUE, Affine, Check, Expr, Op, Reduce, Select
 from einc.compiler.ir.intervals import as_constraints
 from einc.compiler.ir.traversal import free_indices, reads, rewrite, walk
 from einc.compiler.transform.editing import recurrences
@@ -42,6 +43,7 @@ def _pieces(facts: Facts, equation: Equation, recurs: bool) -> Iterator[Equation
         return node
 
     subscripts = [at for read in reads(equation.body) for at in read.subscripts]
+    subscripts += [end for n in walk(equation.body) if isinstance(n, Reduce) for end in (n.start, n.stop)]
     in_subscripts = {node for node in walk(*subscripts) if isinstance(node, Op | Check)}
     framed = {node for node in walk(equation.body) if recurs and _is_frame(node, equation.domain)}
     body = rewrite(equation.body, inside) if in_subscripts or framed else equation.body
@@ -60,8 +62,7 @@ def _pieces(facts: Facts, equation: Equation, recurs: bool) -> Iterator[Equation
 
 def _is_frame(node: Expr, domain: tuple[Affine, ...]) -> bool:
     for _, inside in _plain_forms(node, domain) if isinstance(node, Select) and node.dtype != "bool" else ():
-        near = [member for member in inside if _is_near_an_end(member, domain)]
-        if any(not free_indices(a + b) for a in near for b in near):
+        if sum(_is_near_an_end(member, domain) for member in inside) > 1:
             return True
     return False
 
@@ -88,8 +89,8 @@ def _plain_forms(node: Expr, domain: tuple[Affine, ...]) -> Iterator[tuple[Expr,
             for turns in (0, 1):
                 yield value - length * turns, (value - length * turns, length * (turns + 1) - 1 - value)
         case Op("min" | "max" as name, (Affine() as a, Affine() as b)):
-            for value, other in ((a, b), (b, a)):
-                if free_indices(value):
+            for value, other in ((a, b), (b, a)) if free_indices(a) else ((b, a), (a, b)):
+                if free_indices(node):
                     yield value, (value - other if name == "max" else other - value,)
         case Select(condition, then, otherwise):
             for holds, branch in ((True, then), (False, otherwise)):

@@ -55,6 +55,38 @@ def shift_producers(program: Program) -> Program:
     return replace(program, families=families)
 
 
+def shift_recurrences(program: Program) -> Program:
+    """The same for a whole recurrence, when it is counted from 1 and a later family drops its first step."""
+    circles = recurrences(program)
+    later = [family for name, family in program.families.items() if name not in circles and family.indices]
+    cells = reads(*(equation.body for family in later for equation in family.equations))
+    if not any(isinstance(at, Affine) and at.terms and at.constant > 0 for r in cells for at in r.subscripts):
+        return program
+    timelines = Timelines(program, Facts(program))
+    leads: dict[frozenset[int], int] = {}
+    for family in (family for family in later if family.name not in timelines.of):
+        bodies = [equation.body for equation in family.equations]
+        for following in filter(None, (timelines.following(bodies, name) for name in family.indices)):
+            if following.lead > leads.get(following.sources, 0) and not following.reverse:
+                leads[following.sources] = following.lead
+    families, graph = dict(program.families), uses(program)
+    for sources, lead in leads.items():
+        moved = {
+            name: timeline.axis for name, timeline in timelines.of.items() if timeline.sources <= sources
+        }
+        if any(families[name].settling or families[name].scattered for name in moved):
+            continue
+        for name, axis in moved.items():
+            # An output keeps its positions, and follows a few steps behind.
+            if name not in program.outputs:
+                families[name] = _shifted(families[name], axis, lead)
+                for reader in graph.successors(name):
+                    families[reader] = _reading_shifted(families[reader], name, axis, lead)
+            elif name in circles:
+                return program
+    return replace(program, families=families)
+
+
 def _leads(
     name: str, reader: Family, own: _Direction | None, timelines: Timelines
 ) -> Iterator[tuple[_Direction, int]]:

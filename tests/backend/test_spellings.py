@@ -1,6 +1,7 @@
 """Other ways to write a program, which must get the schedule of the best one. Nothing here is timed."""
 
 from functools import reduce
+from itertools import accumulate
 
 import numpy as np
 import pytest
@@ -199,3 +200,94 @@ def test_rows_that_do_not_fill_a_register_tile_are_updated_once():
         return reduce(lambda h, step: 0.5 * h + step @ w, x, np.ones((x.shape[1], w.shape[1])))
 
     check(source, reference, [(noise(9, 35), noise(3, B, 9)) for B in (1, 2, 3, 5, 6, 7)], "tiles over b")
+
+
+def test_the_term_at_the_best_position_is_a_maximum():
+    source = """pub fn f(a: [float; N, K], b: [float; K]) {
+        let y[i] = { let k = argmax[r](a[i, r] + b[r]); a[i, k] + b[k] }
+        y
+    }"""
+    spoiled = noise(5, 40)
+    spoiled[2, 7] = np.nan
+    check(source, lambda a, b: (a + b).max(1), [(noise(3, 1), noise(1)), (spoiled, noise(40))], "lanes")
+    values = [access.store.value for access in accesses(variants_of(source, spoiled, noise(40))[0].block)]
+    assert {node.reducer for node in walk(*values) if isinstance(node, Reduce)} == {"max"}
+
+
+def test_a_state_that_a_cell_also_uses_is_written_once():
+    source = """pub fn f(x: [float; T, N], w: [float; N, M]) {
+        let s[-1] = (w, w[0])
+        let s[t in 0..T] = {
+            let next[j, i] = 0.5 * s[t - 1].0[i, j] + x[t, i]
+            let turned[i, j] = next[j, i]
+            let y[j] = sum[i](next[j, i] * x[t, i])
+            (turned, y)
+        }
+        s.1
+    }"""
+
+    def reference(x, w):
+        return np.array([row @ (w := 0.5 * w + row[:, None]) for row in x])
+
+    cases = [(noise(4, N), noise(N, M)) for N, M in ((1, 1), (5, 37))]
+    check(source, reference, cases, "time along t")
+    assert "next" not in stored(source, *cases[0])
+
+
+def test_steps_that_are_counted_from_one_are_not_kept():
+    source = """pub fn f(x: [float; T, B]) {
+        let h[0, b in 0..B] = 1.0
+        let h[t in 1..=T, b] = 0.5 * h[t - 1, b] + x[t - 1, b]
+        let twice[t, b] = 2.0 * tanh(h[t, b])
+        let y[t in 0..T, b] = h[t + 1, b] + twice[t + 1, b] * twice[t, b]
+        y
+    }"""
+
+    def reference(x):
+        h = np.array(list(accumulate(x, lambda h, row: 0.5 * h + row, initial=np.ones(x.shape[1]))))
+        return h[1:] + 4 * np.tanh(h[1:]) * np.tanh(h[:-1])
+
+    check(source, reference, [(noise(T, 19),) for T in (0, 1, 9)], "time along t")
+    assert einc.compile(source).f.explain(noise(999, 4)).families["h"].window <= 1
+
+
+def test_a_table_with_a_first_row_and_column_keeps_one_row():
+    source = """pub fn f(x: [float; N], y: [float; M]) {
+        let c[i, j] = (x[i] - y[j]) ** 2
+        let D[0, 0] = c[0, 0]
+        let D[i in 1..N, 0] = c[i, 0] + D[i - 1, 0]
+        let D[0, j in 1..M] = c[0, j] + D[0, j - 1]
+        let D[i in 1..N, j in 1..M] = c[i, j] + min(D[i - 1, j], D[i, j - 1], D[i - 1, j - 1])
+        D[N - 1, M - 1]
+    }"""
+
+    def reference(x, y):
+        D = np.full((len(x) + 1, len(y) + 1), np.inf)
+        D[0, 0] = 0
+        for i, j in np.ndindex(len(x), len(y)):
+            D[i + 1, j + 1] = (x[i] - y[j]) ** 2 + min(D[i, j + 1], D[i + 1, j], D[i, j])
+        return D[-1, -1]
+
+    cases = [(noise(N), noise(M, low=0)) for N, M in ((1, 1), (1, 5), (4, 1), (70, 90))]
+    check(source, reference, cases, "anti-diagonals")
+    families = einc.compile(source).f.explain(noise(5000), noise(5000)).families
+    assert families["c"].bytes + families["D"].bytes < 100_000
+
+
+def test_short_records_are_transposed_many_steps_at_a_time():
+    source = """pub fn f(x: [float; B, T, 3]) {
+        let h[b in 0..B, -1, i in 0..3] = 0.0
+        let h[b, t in 0..T, i] = x[b, t, i] + 0.5 * max[k](h[b, t - 1, k])
+        h
+    }"""
+
+    def reference(x):
+        h = x.copy()
+        for t in range(1, h.shape[1]):
+            h[:, t] += 0.5 * h[:, t - 1].max(1, keepdims=True)
+        return h
+
+    cases = [(noise(B, T, 3),) for B, T in ((1, 1), (5, 0), (19, 64), (37, 150))]
+    check(source, reference, cases, "x in transposed tiles")
+    (lanes,) = (variant for variant in variants_of(source, *cases[0]) if variant.strategy.lanes)
+    assert any(isinstance(loop, For) and loop.index == "t#tile" for loop in statements(lanes.block))
