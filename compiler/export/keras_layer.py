@@ -3,8 +3,6 @@
 from collections.abc import Mapping, Sequence
 from functools import partial
 
-import numpy as np
-
 from einc.compiler.export.blocks import Scan, ordered
 from einc.compiler.export.keras_cells import Cell, as_cell
 from einc.compiler.export.keras_classes import (
@@ -16,9 +14,10 @@ from einc.compiler.export.keras_classes import (
     take_weights,
 )
 from einc.compiler.export.keras_dialect import RESERVED, Keras, type_name
+from einc.compiler.export.keras_shapes import output_specs
 from einc.compiler.export.keras_steps import CellClass, initial_state
 from einc.compiler.export.model import Model, Target
-from einc.compiler.export.python_functions import Function, described, result_text
+from einc.compiler.export.python_functions import Function, described
 from einc.compiler.export.python_text import Code, Names, class_name, indented, listed, source_file, tupled
 from einc.compiler.export.tensors import Value
 from einc.compiler.ir.operators import is_float
@@ -73,29 +72,11 @@ def _layer(
     take_weights(function, attributes, (each for each in used if isinstance(each, Value)))
     function.compute(outputs, elsewhere)
     function.finish(model)
+    setup += ["self.supports_jit = False"] * dialect.reads_tensors
     signature = listed(["self", *parameters])
-    methods = [[f"def call({signature}):", *indented(function.lines)]]
-    if dialect.reads_tensors:
-        # Keras would otherwise find the shapes by tracing `call`.
-        setup.append("self.supports_jit = False")
-        methods.append([f"def compute_output_spec({signature}):", f"    return {_specs(model, function)}"])
-    return layer_class(model.name, name, described(model, "call"), setup, *methods)
-
-
-def _specs(model: Model, function: Function) -> str:
-    """The shapes of the results, as far as each length is one of an argument."""
-    lengths: dict[int | str, object] = {}
-    for argument in (each for each in model.inputs if "." not in each.label):
-        lengths |= {
-            n: f"{function.codes[argument.value]}.shape[{axis}]" for axis, n in enumerate(argument.shape)
-        }
-    for argument in model.weights:
-        lengths |= zip(argument.shape, np.asarray(argument.weight).shape, strict=True)
-    specs = []
-    for port in model.outputs:
-        shape = [length if isinstance(length, int) else lengths.get(length) for length in port.shape]
-        specs.append(f"keras.KerasTensor({tupled(shape)}, {type_name(port.value.dtype)})")
-    return result_text(model.result, specs)
+    call = [f"def call({signature}):", *indented(function.lines)]
+    specs = [f"def compute_output_spec({signature}):", *indented(output_specs(model, dialect))]
+    return layer_class(model.name, name, described(model, "call"), setup, call, specs)
 
 
 def _run(function: Function, cell: Cell, rnn: str) -> None:

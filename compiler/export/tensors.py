@@ -76,7 +76,7 @@ def innermost(loops: Iterable[Loop | None]) -> Loop | None:
 
 
 class Graph:
-    """Makes values. `names` holds the user's for some of them, and `shapes` those of steps and states."""
+    """Makes values. `names` has the user's for some, and `shapes` those of steps, states and results."""
 
     def __init__(self, span: Span) -> None:
         self.span, self.part_of = span, ""

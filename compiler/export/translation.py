@@ -106,4 +106,6 @@ def _output(scope: Scope, name: str) -> Value:
     scope.vectors.graph.span, scope.vectors.graph.part_of = array.origin.span, array.origin.name
     names = [f"i{axis}" for axis in range(len(array.shape))]
     extents = [Extent(axis, names[axis], integer(0), length) for axis, length in enumerate(array.shape)]
-    return scope.cells(Read(name, tuple(map(index, names)), array.dtype), extents)
+    value = scope.cells(Read(name, tuple(map(index, names)), array.dtype), extents)
+    scope.vectors.graph.shapes[value] = tuple(scope.vectors.shape(scope.axes(extents)))
+    return value

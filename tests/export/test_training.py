@@ -144,6 +144,21 @@ def test_the_names_kept_for_the_frameworks_are_complete():
         assert {name for name in dir(base) if not name.startswith("_")} <= kept
 
 
+def test_keras_knows_the_shapes_of_the_results_before_it_has_a_length():
+    import keras
+
+    kernel = einc.compile("""
+        pub fn f(x: [float; B, T, I], w: [float; K], n: [int; B]) {
+            let h[b, 0, i in 0..2 * I] = x[b, 0, div(i, 2)]
+            let h[b, t in 1..T, i] = w[0] * h[b, t - 1, i] + x[b, t, mod(i, I)]
+            let tail[k in 0..K - 1, j in 0..max[b](n[b])] = j
+            (h, tail)
+        }""").f
+    given = keras.Input((None, 3)), keras.Input((), dtype="int32")
+    h, tail = instance(exported(kernel, "keras", {}, {"w": f(5)}))(*given)
+    assert (h.shape, h.dtype, tail.shape, tail.dtype) == ((None, None, 6), "float32", (4, None), "int32")
+
+
 def test_a_keras_layer_that_stops_early_fits_in_a_model():
     import keras
 
