@@ -26,6 +26,7 @@ from einc.compiler.transform.filters import filters_to_ranges
 from einc.compiler.transform.hoist import hoist
 from einc.compiler.transform.inline import inline
 from einc.compiler.transform.interiors import split_interiors
+from einc.compiler.transform.layers import split_layers
 from einc.compiler.transform.lookups import look_up_on_demand
 from einc.compiler.transform.outputs import separate_outputs
 from einc.compiler.transform.prune import prune
@@ -112,7 +113,8 @@ def optimise(
 ) -> Program:
     program = inline(program)  # first, so that the others see through copies and views
     program = absorb_copies(program) if within_recurrences else program
-    program = align_edges(look_up_on_demand(take_best_terms(program)))
+    program = look_up_on_demand(take_best_terms(program))
+    program = align_edges(split_layers(program))
     program = split_interiors(narrow_to_bands(filters_to_ranges(program)))
     program = hoist(program, within_recurrences)  # gives each reduction its own indices
     program = separate_scatters(program, within_recurrences)

@@ -8,7 +8,7 @@ from einc.compiler.ir.expressions import Affine
 from einc.compiler.ir.loops import Block, Buffer, For, If, tile_of
 from einc.compiler.ir.plan import Independent, Step, Time, computes
 from einc.compiler.ir.traversal import free_indices, sizes_in
-from einc.compiler.lower.access import accesses, is_unrolled, lanes_for
+from einc.compiler.lower.access import UnitAxis, accesses, is_unrolled, lanes_for
 from einc.compiler.lower.blocks import split_in_blocks
 from einc.compiler.lower.cascades import by_sections
 from einc.compiler.lower.constants import write_constants_once
@@ -116,26 +116,12 @@ def _variant(context: Context, step: Step, strategy: Strategy, name: str) -> Var
     block = speculate(context, oldest_first(context, builder.stage(step)))
     if strategy.threads_in_a_step and not 0 < len(builder.sharings) <= _MOST_HAND_OFFS:
         return None
-    wavefront = by_antidiagonals(context, block) if strategy.antidiagonals else None
-    if wavefront:
-        block, copies = wavefront.block, wavefront.buffers
-        strips = block[0] if isinstance(step, Time) and len(block) == 1 else None
-        if (
-            isinstance(strips, For)
-            and strips.tile
-            and (pipeline := pipelined(strips, wavefront.columns, name))
-        ):
-            block, progress, sharing = pipeline
-            copies[progress.name] = progress
-            builder.sharings.append(sharing)
-    elif strategy.antidiagonals:
-        return None
-    elif strategy.lanes:
+    if strategy.antidiagonals:
+        return _table_variant(context, step, block, builder)
+    if strategy.lanes:
         block, copies = stage_rows(context, block, strategy.lanes)
-    elif strategy.by_sections:
-        copies = {}
     else:
-        block, copies = pack_operands(context, block)
+        block, copies = (block, {}) if strategy.by_sections else pack_operands(context, block)
     block, kept = assign_storage(context, block)
     block = partition(context.facts, part_first_steps(block) if strategy == Strategy() else block)
     if (strategy.by_sections or strategy.lanes) and (cascade := by_sections(context, block, kept)):
@@ -144,35 +130,54 @@ def _variant(context: Context, step: Step, strategy: Strategy, name: str) -> Var
         return None
     block = block if has_scatter(step) else write_constants_once(block, kept)
     buffers = {**copies, **{family: storage.buffer for family, storage in kept.items()}}
-    if isinstance(step, Independent) and not wavefront:
+    if isinstance(step, Independent):
         block = prefetch_rows(context, block, buffers)
     if strategy == Strategy() and not has_scatter(step):
         block = loosen(context, find_scans(context, block, buffers, kept), buffers, kept)
 
-    def unit_axis(array: str) -> int | None:
-        if wavefront and array in wavefront.row_axes:
-            return wavefront.row_axes[array]
-        return buffers[array].unit_axis if array in buffers else context.last_axis(array)
-
-    far = frozenset(() if wavefront else _walked_by_rows(context, block, buffers))
-    estimator = Estimator(
-        context.machine, unit_axis, far, streamed=frozenset(() if strategy.lanes else copies)
-    )
+    far, streamed = _walked_by_rows(context, block, buffers), () if strategy.lanes else copies
+    estimator = Estimator(context.machine, _unit_axes(context, buffers), frozenset(far), frozenset(streamed))
     once = [part for parts in steady_copies(context.program, block, copies).values() for part in parts]
-    work = estimator.block(wavefront.model if wavefront else tuple(s for s in block if s not in once))
-    work = work.times(_WIDE_STATE) if strategy.lanes else work
-    block = block if wavefront else split_at_thresholds(block, copies)
-    kept = {**(wavefront.kept if wavefront else {}), **kept}
+    work = estimator.block(tuple(statement for statement in block if statement not in once))
     return Variant(
         strategy,
-        block,
+        split_at_thresholds(block, copies),
         buffers,
         kept,
         tuple(builder.sharings),
-        work,
+        work.times(_WIDE_STATE) if strategy.lanes else work,
         _hand_offs(estimator, block),
         Work.total(_shared_lines(estimator, block, buffers)),
     )
+
+
+def _table_variant(context: Context, step: Step, block: Block, builder: NestBuilder) -> Variant | None:
+    """By anti-diagonals. Where there is no batch to share out, threads take the strips in turn."""
+    wavefront = by_antidiagonals(context, block)
+    if wavefront is None:
+        return None
+    block, copies, sharings = wavefront.block, wavefront.buffers, tuple(builder.sharings)
+    strips = block[0] if isinstance(step, Time) and len(block) == 1 else None
+    if (
+        isinstance(strips, For)
+        and strips.tile
+        and (found := pipelined(strips, wavefront.columns, builder.name))
+    ):
+        block, progress, sharing = found
+        copies, sharings = {**copies, progress.name: progress}, (*sharings, sharing)
+    block, kept = assign_storage(context, block)
+    block = write_constants_once(partition(context.facts, block), kept)
+    buffers = {**copies, **{family: storage.buffer for family, storage in kept.items()}}
+    usual = _unit_axes(context, buffers)
+    estimator = Estimator(
+        context.machine, lambda array: wavefront.row_axes.get(array, usual(array)), streamed=frozenset(copies)
+    )
+    work, hand_offs = estimator.block(wavefront.model), _hand_offs(estimator, block)
+    return Variant(builder.strategy, block, buffers, {**wavefront.kept, **kept}, sharings, work, hand_offs)
+
+
+def _unit_axes(context: Context, buffers: Mapping[str, Buffer]) -> UnitAxis:
+    return lambda array: buffers[array].unit_axis if array in buffers else context.last_axis(array)
 
 
 def _walked_by_rows(context: Context, block: Block, buffers: Mapping[str, Buffer]) -> Iterator[str]:

@@ -291,3 +291,15 @@ def test_short_records_are_transposed_many_steps_at_a_time():
     check(source, reference, cases, "x in transposed tiles")
     (lanes,) = (variant for variant in variants_of(source, *cases[0]) if variant.strategy.lanes)
     assert any(isinstance(loop, For) and loop.index == "t#tile" for loop in statements(lanes.block))
+
+
+def test_the_layers_of_one_table_run_along_anti_diagonals():
+    source = """pub fn f(a: [i32; N], b: [i32; M]) {
+        let X[i in 0..=N, j in 0..=M, k in 0..2]: i32 = k
+        let X[i in 1..=N, j in 1..=M, 1] = max(X[i - 1, j, 0], X[i, j - 1, 0]) - 1
+        let X[i in 1..=N, j in 1..=M, 0] =
+            max(0, X[i, j, 1], X[i - 1, j - 1, 0] + if a[i - 1] == b[j - 1] { 2 } else { -2 })
+        max[i, j](X[i, j, 0]) + X[0, M, 1]
+    }"""
+    cases = [(whole(N), whole(M)) for N, M in ((0, 0), (3, 1), (70, 90))]
+    check(source, lambda a, b: runs(a, b).max() + 1, cases, "anti-diagonals")
