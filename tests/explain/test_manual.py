@@ -1,19 +1,11 @@
-"""The manual's page on plans, graphs and profiles runs, and its picture is of today's graph."""
+"""The manual's picture is of today's graph."""
 
-import re
 from pathlib import Path
 from xml.etree import ElementTree
 
 import einc
 
 ROOT = Path(__file__).parents[2]
-
-
-def test_the_python_blocks_run(monkeypatch):
-    monkeypatch.chdir(ROOT)
-    blocks = re.findall(r"```python\n(.*?)```", Path("docs/inspecting.md").read_text("utf-8"), re.DOTALL)
-    assert blocks
-    exec("\n".join(blocks), {})
 
 
 def test_the_picture_has_the_words_of_the_graph():

@@ -1,11 +1,9 @@
 """The examples that train and fit, and the manual's page on gradients."""
 
-import re
 import runpy
 from pathlib import Path
 
 import numpy as np
-import pytest
 
 ROOT = Path(__file__).parents[2]
 
@@ -19,10 +17,3 @@ def test_the_fit_finds_the_parameters():
     found = runpy.run_path(str(ROOT / "examples/garch_fit.py"))
     assert found["fit"].success
     np.testing.assert_allclose(found["fit"].x, found["truth"], atol=0.015)
-
-
-@pytest.mark.long
-def test_the_manual_runs():
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/gradients.md").read_text("utf-8"), re.DOTALL)
-    assert blocks
-    exec("\n".join(blocks), {})

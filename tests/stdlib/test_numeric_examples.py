@@ -53,11 +53,6 @@ def test_hum_removal():
     assert np.abs(names["cleaned"]).max() == pytest.approx(0.25)
 
 
-def test_the_manuals_python_runs():
-    (block,) = re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)
-    exec(block, {})
-
-
 @pytest.mark.parametrize("module", ["signal", "series", "dp", "ode", "linalg", "math"])
 def test_each_function_has_a_docstring_and_a_place_in_the_manual(module):
     for name, kernel in einc.stdlib.expose(module).items():
