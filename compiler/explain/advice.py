@@ -12,7 +12,7 @@ from einc.compiler.explain.windows import steps_back
 from einc.compiler.ir import build
 from einc.compiler.ir.equations import Program
 from einc.compiler.ir.expressions import Affine, Check, Expr, Op, Read, Reduce, Select, index
-from einc.compiler.ir.intervals import ends
+from einc.compiler.ir.intervals import ends, reads_in_reductions
 from einc.compiler.ir.loops import For, statements
 from einc.compiler.ir.operators import is_float
 from einc.compiler.ir.plan import Independent, Step, Time
@@ -182,6 +182,16 @@ class _Recurrence:
                 if not all(steps is not None and 0 <= steps <= _TABLE_REACH for steps in reach):
                     quoted = self._quote(read, each.compute.family)
                     return f"{quoted} is not within {_TABLE_REACH} rows and columns before its cell"
+        for each in self.equations:
+            for read, around in reads_in_reductions(each.compute.body):
+                along_a_row = times[1].index in self._indices.get(read.array, ()) and any(
+                    span.name in free_indices(self._along(read, times[1])) for span in around
+                )
+                if along_a_row:
+                    quoted = self._quote(read, each.compute.family)
+                    return (
+                        f"{quoted} is summed along its row, in a second sweep; sum down the columns instead"
+                    )
         if any(len(free_indices(m)) > 1 for each in self.equations for m in each.compute.domain):
             return "the table is a band or a triangle, where most lanes would idle; they need a rectangle"
         return "they need one sweep of each row, with no `until`, and other reads only of fixed columns"

@@ -15,6 +15,12 @@ TABLE = """pub fn f(x: [float; N], y: [float; N], w: int) {{
     let D[i in 0..N, j in 0..N] = x[i] * y[j] + {}
     D[N - 1, N - 1]
 }}"""
+TOTALS = """pub fn f(x: [float; N], y: [float; N]) {{
+    let D[i in -1..N, j in -1..N] = 0.0
+    let D[i in 0..N, j in 0..N] = x[i] * y[j] + max(D[i - 1, j], D[i, j - 1])
+    let total[n in 0..N] = sum[k in 0..N]({})
+    total
+}}"""
 PLATE = """pub fn f(x: [float; N, M], S: int) {{
     let u[t in 0..S, i, j] = x[i, j]
     let u[t in 1..S, i in 1..N - 1, j in 1..M - 1] = u[t - 1, i, j - 1] + u[t - 1, {}, j]
@@ -56,6 +62,7 @@ def said(plan):
         (SERIES, "x[t] * h[t - 1] + h[t - 2]", "factor `x[t]`", "x[t] * h[t - 1] + a", "linear scan"),
         (TABLE, "max(D[i - 3, j], D[i, j - 1])", "`D[i - 3, j]` at line 3", NEAR, "anti-diagonals"),
         (TABLE, f"{NEAR} where abs(i - j) <= w", "a band", NEAR, "anti-diagonals"),
+        (TOTALS, "D[n, k]", "at line 4 is summed along its row", "D[k, n]", "anti-diagonals"),
         (PLATE, "N - 1 - i", "may read any row", "i + 1", "tiled in time"),
         (BATCH, "sum[c](h[t - 1, c])", "`h[t - 1, c]` at line 3 mixes", "h[t - 1, b]", "threads"),
     ],
