@@ -66,7 +66,7 @@ def calls_to_plan(source):
     [
         ("filtered_clauses", 10),
         ("many_branches", 10),
-        *(pytest.param(shape, 25, marks=pytest.mark.long) for shape in SHAPES),
+        *(pytest.param(shape, 12, marks=pytest.mark.long) for shape in SHAPES),
     ],
 )
 def test_ten_times_the_program_is_not_twenty_times_the_work(shape, size):

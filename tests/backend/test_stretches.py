@@ -143,3 +143,19 @@ def test_a_short_delay_line_goes_cell_by_cell():
     }"""
     cases = [(noise(K + 1), np.r_[1, noise(K) / 20].astype("f4"), noise(50)) for K in (0, 1, 6, 7, 19)]
     check(source, lfilter, cases, "lanes over k")
+
+
+@pytest.mark.parametrize("fits", ["c + w[i] < C", "C - w[i] > c", "c <= C - 1 - w[i]"])
+def test_a_stretch_ends_where_its_condition_does(fits):
+    source = f"""pub fn f(w: [int; N], x: [float; N, C]) {{
+        let v[-1, c in 0..C] = 0.0
+        let v[i in 0..N, c in 0..C] = x[i, c] + if {fits} {{ v[i - 1, c + w[i]] }} else {{ 7.0 }}
+        v[N - 1] }}"""
+
+    def reference(weights, x):
+        v = np.zeros(x.shape[1])
+        for weight, row in zip(weights, x, strict=True):
+            v = row + np.r_[v[weight:], np.full(weight, 7.0)][: len(v)]
+        return v
+
+    check(source, reference, [([0, 1, 19, 3, 50, 2], noise(6, C)) for C in (1, 16, 37, 130)])
