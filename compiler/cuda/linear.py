@@ -177,7 +177,7 @@ class Maps:
         if self.order > 1:
             return terms + distances
         is_near = build.op("lt", build.op("abs", *distances), build.const(0.5, self.dtype))
-        gain = build.select(is_near, *self._distances(distances), build.op("mul", first[-1], second[-1]))
+        gain = build.select(is_near, self._distances(distances)[0], build.op("mul", first[-1], second[-1]))
         return [*terms, *distances, gain]
 
     def product(self, matrix: Sequence[Expr], other: Sequence[Expr]) -> list[Expr]:

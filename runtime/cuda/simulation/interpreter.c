@@ -127,6 +127,10 @@ static u64 on_integers(Instruction *in, Thread *t, u64 x, u64 y, u64 z, u64 w) {
             w |= (z >> 4 * n & 8 ? (byte & 128 ? 255 : 0) : byte) << 8 * n;
         }
         return w;
+    case DP2A: case DP4A:
+        for (int n = 0, each = in->operation == DP2A ? 16 : 8; n < 32 / each; n++)
+            z += widened(x >> each * n, in->kind, each) * widened(y >> 8 * (n + 2 * HAS(HI)), in->from_kind, 8);
+        return z;
     case SETP: return compared(in, p < q, p == q, 0);
     default: abort();
     }

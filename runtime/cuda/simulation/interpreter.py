@@ -13,7 +13,7 @@ OPERATIONS = re.findall(
     r"\w+",
     """mov pack unpack selp cvt cvta bra call return ret membar prefetch bar warp shfl ld st atom add addc sub
     subc mul mad madc fma div rem min max abs neg and or xor not shl shr shf clz bfe bfi prmt setp sqrt rsqrt
-    rcp ex2 lg2 copysign""",
+    rcp ex2 lg2 copysign dp2a dp4a""",
 )
 FLAGS = re.findall(
     r"\w+", "less equal greater unordered rz rm rp rni rzi rmi rpi sat hi wide cc left to acquire cas"

@@ -144,8 +144,12 @@ class Program:
                 name, *parts = opcode.split(".")
                 if name == "call":
                     self._call(*_groups(r"(?:\((\w+)\), )?([\w$]+), \((.*)\)", rest))
-                else:
+                    continue
+                try:
                     self._instruction(guard, name, parts, re.findall(r"\{[^}]*\}|[^, ]+", rest))
+                except ValueError:
+                    message = f"the GPU's simulator does not know the instruction `{opcode}`"
+                    raise device_error(message, "run this kernel on a GPU, or on the CPU") from None
 
     def _call(self, result: str | None, function: str, arguments: str) -> None:
         """A function's parameters are local memory, and no function calls itself."""
