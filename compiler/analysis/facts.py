@@ -97,13 +97,18 @@ class Facts:
         parts = [self.specialise(part, given) for part in formula.parts]
         return any_of(parts) if isinstance(formula, AnyOf) else all_of(self.simplify(parts, given))
 
-    def project(self, domain: Iterable[Affine], keep: Iterable[str]) -> tuple[Affine, ...]:
-        """A convex superset of the domain's shadow on the kept indices and the sizes."""
+    def project(
+        self, domain: Iterable[Affine], keep: Iterable[str], strictly: bool = False
+    ) -> tuple[Affine, ...]:
+        """A convex superset of the domain's shadow on the kept indices and the sizes.
+
+        Unless `strictly`, it may leave out that the ranges of the other indices are not empty.
+        """
         members, kept = tuple(domain), frozenset(keep)
         untouched = tuple(member for member in members if traversal.free_indices(member) <= kept)
         touched = [member for member in members if not traversal.free_indices(member) <= kept]
         names = frozenset[str]().union(*map(traversal.free_indices, touched))
-        if names.isdisjoint(kept):
+        if not touched or (names.isdisjoint(kept) and not strictly):
             return untouched
         try:
             shadow = solver.eliminate(touched, frozenset(map(Variable, names - kept)))

@@ -122,6 +122,9 @@ class Extractor:
         kept = [guard for guard in scope.guards if free_indices(guard) <= free]
         if domain is None:
             return None
+        # Where the reader has no cells, its subscripts need not be within bounds.
+        if len(free) < len(names) and not cannot_fail(node, domain, self.program, self.facts):
+            domain = self.facts.project(scope.domain, free, strictly=True)
         if len(kept) < len(scope.guards):
             harmless = not self.recurs(node, scope) or all(map(_tests_data, scope.guards))
             if not (harmless and cannot_fail(node, domain, self.program, self.facts)):

@@ -207,6 +207,12 @@ def test_sizes_from_data_random_numbers_and_prints(gpu, capsys):
     assert kernel(x=x[:0])["y"].shape == (0,)
 
 
+def test_a_sum_for_a_family_with_no_cells_reads_nothing(gpu):
+    kernel = on_gpu("pub fn f(u: [float; T, B]) { let y[b in 0..B] = sum[t](u[t, B - 1]); y }", "f")
+    assert kernel(np.ones((3, 0))).shape == (0,)
+    np.testing.assert_array_equal(kernel(np.ones((3, 2))), [3, 3])
+
+
 def test_a_fault_in_the_data_is_the_error_that_the_cpu_gives(gpu):
     source = """pub fn f(table: [float; V, D], key: [int; T]) {
         let h[-1, d in 0..D] = 0.0
