@@ -16,6 +16,7 @@ from einc.compiler.ir import build
 from einc.compiler.ir.equations import Program
 from einc.compiler.ir.expressions import TRUE, Affine, Expr, Reduce, Variable, index
 from einc.compiler.ir.traversal import free_indices, reads, substitute
+from einc.compiler.schedule.groups import Group
 from einc.compiler.schedule.reaches import Reach, reaches_in, reaches_of
 from einc.compiler.schedule.stages import time_loops
 from einc.compiler.transform.contractions import (
@@ -80,7 +81,7 @@ def _may_need_blocks(program: Program, node: Reduce) -> bool:
 
 def _loops(program: Program, facts: Facts) -> list[Loop]:
     """The outermost time loops whose members read each other a bounded number of steps back."""
-    found = [Loop(dict(axes), reverse) for axes, reverse in time_loops(program, facts)]
+    found = [Loop(_members(program, facts, group), group.reverse) for group in time_loops(program, facts)]
     claims = Counter(name for loop in found for name in loop.axes)
     axes = _all_axes(found)
     for loop in found:
@@ -97,7 +98,20 @@ def _loops(program: Program, facts: Facts) -> list[Loop]:
             for family in members
         )
 
-    return [loop for loop in found if can_be_cut(loop)]
+    return [loop for loop in found if loop.axes and can_be_cut(loop)]
+
+
+def _members(program: Program, facts: Facts, group: Group) -> dict[str, int]:
+    """A segment takes whole families. One that is partly outside the loop may read ahead, or be read so."""
+    axes = dict(group.time or {})
+    partly = {name for name in axes if not set(program.families[name].equations) <= set(group.equations)}
+    left_out: set[str] = set()
+    for name, axis in axes.items() if partly else ():
+        for reach in reaches_of(program, program.families[name], axis, axes):
+            ends, ahead = partly & {name, reach.family}, reach.ahead(group.reverse)
+            if ends and (ahead is None or not facts.holds(-ahead)):
+                left_out |= ends
+    return {name: axis for name, axis in axes.items() if name not in left_out}
 
 
 def _with_sums(program: Program, loops: list[Loop]) -> Program:

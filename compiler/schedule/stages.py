@@ -22,10 +22,10 @@ def schedule(program: Program, facts: Facts, may_fuse: MayFuse | None = None) ->
     return _Scheduler(program, facts, may_fuse).stages()
 
 
-def time_loops(program: Program, facts: Facts) -> list[tuple[Axis, bool]]:
-    """The families that would share each outermost time loop, and whether it runs in reverse."""
+def time_loops(program: Program, facts: Facts) -> list[Group]:
+    """The equations that would share each outermost time loop."""
     groups = _Scheduler(program, facts).outermost().graph
-    return [(group.time, group.reverse) for group in groups if group.time is not None]
+    return [group for group in groups if group.time is not None]
 
 
 class _Scheduler:

@@ -32,6 +32,12 @@ pub fn both_directions(x: [float; T], w: [float; B]) {
     let g[t in rev(0..T), b] = tanh(w[b] * g[t + 1, b] + h[t, b])
     sum[t in 0..T, b](g[t, b] * h[t, b])
 }
+pub fn looking_ahead(x: [float; T], w: [float; B]) {
+    let y[t in 0..T, b] = tanh(sin(w[b]) + x[t])
+    let h[-1, b in 0..B] = -0.7
+    let h[t in 0..T, b] = 0.5 * h[t - 1, b] * y[t, b] + (if t + 2 < T { y[t + 2, b] } else { 0.0 })
+    sum[t in 0..T, b](h[t, b] ** 2)
+}
 pub fn stopping_in_a_step(x: [float; T], w: [float; B]) {
     let h[-1, b in 0..B] = 0.0
     let h[t in 0..T, b in 0..B] = {
@@ -66,11 +72,21 @@ def test_checkpoints_give_the_gradient(name):
         assert found == pytest.approx((kernel(**above) - kernel(**below)) / 2e-8, rel=1e-4, abs=1e-4)
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", [name for name in NAMES if name != "looking_ahead"])
 def test_memory_grows_as_the_square_root_of_the_steps(name):
     gradient = einc.grad(getattr(m, name), "w").options(checkpoint=True, threads=1)
     short, long = (gradient.profile(**arguments(steps)).peak_bytes for steps in (4000, 64000))
     assert long < 5 * short
+
+
+def test_the_gradient_of_a_band_needs_no_whole_table():
+    source = "use std::dp\npub fn cost(x: [float; T], w: [float; T], band: int) { dp::dtw(x, w, band) }"
+    gradient, given = einc.grad(einc.compile(source).cost), arguments(4000, 4000)
+    assert gradient.profile(**given, band=8).peak_bytes < 4000**2
+    # The best path pairs 0 with 1, both 3 and 4 with 5, and 9 with the rest.
+    for band in (1, 10**12):
+        found = gradient([0.0, 3.0, 4.0, 9.0], [1.0, 5.0, 8.0, 8.5], band)
+        assert found["x"].tolist() == [-2, -4, -2, 3] and found["w"].tolist() == [2, 6, -2, -1]
 
 
 def test_a_selective_scan_never_holds_its_state():

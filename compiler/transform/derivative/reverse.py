@@ -26,6 +26,7 @@ from einc.compiler.transform.derivative.inversion import Inversion
 from einc.compiler.transform.derivative.parts import Parts
 from einc.compiler.transform.derivative.pieces import Term, pieces_of
 from einc.compiler.transform.derivative.scopes import Total
+from einc.compiler.transform.derivative.skewing import skewed
 from einc.compiler.transform.derivative.sweep import Arrival, Doubt, Sweep
 from einc.compiler.transform.editing import box, cell, recurrences
 from einc.compiler.transform.naming import unshadowed
@@ -69,7 +70,9 @@ def adjoints(
     for stores_in_steps in (True, False):
         found = _Reversal(program, facts, activity, wrt, stores_in_steps).run(seeds)
         if ordered := directed(found.program, found.added, facts):
-            return replace(found, program=ordered)
+            # Within a step, an adjoint has to keep the axes of the recurrence around it.
+            inner = found.added.difference(found.gradients.values()) if through is None else ()
+            return replace(found, program=skewed(ordered, inner, facts))
     message = f"no order was found for the backward pass of `{program.name}`"
     remedy = "let each recurrence read a fixed number of steps back, or a range of earlier steps"
     raise error(Diagnostic("unsupported", message, program.span, help=remedy))
