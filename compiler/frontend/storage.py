@@ -95,6 +95,9 @@ def bind(scope: Scope, value: Value, label: str, span: Span) -> Value:
             return store(scope, value, label, span)
         case Scalar() if not scope.around.binders and not _is_simple(value):
             return _bind_scalar(scope, value, label, span)
+        # Left to `shallow`, each of its uses would be cut off with a copy of it.
+        case Scalar() if depth(value.expr) > MAX_EXPRESSION_DEPTH * 3 // 4:
+            return store(scope, value, "", span)
     return value
 
 
