@@ -12,6 +12,8 @@ from einc.runtime.errors import Diagnostic, EincError, Span, error
 MAX_OPERATIONS = 20_000
 NAME_COST = 0.2
 FAMILY_COST = 10
+# Beside its clauses, over which it takes a second pass.
+RECURRENCE_COST = 15
 # The same, with each pass over a recurrence counted.
 MAX_EFFORT = 40_000
 MAX_NESTED_RECURRENCES = 6

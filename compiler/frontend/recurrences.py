@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from einc.compiler.frontend.clauses import Part, Stopping, parts_of
 from einc.compiler.frontend.families import Family, as_list
 from einc.compiler.frontend.indices import Index
-from einc.compiler.frontend.limits import MAX_NESTED_RECURRENCES
+from einc.compiler.frontend.limits import MAX_NESTED_RECURRENCES, RECURRENCE_COST
 from einc.compiler.frontend.ordering import Definition, Group
 from einc.compiler.frontend.outlines import MOST_PATIENT, Outline, leaves
 from einc.compiler.frontend.scope import Scope
@@ -97,6 +97,7 @@ def settle(scope: Scope, group: Group, defined: Defined, define_one: DefineOne) 
         raise scope.past_limit(
             message, group.definitions[0].statements[0].span, "make two of them one family"
         )
+    scope.spend(RECURRENCE_COST * group.recursive, group.definitions[0].statements[0].span)
     system.depth += 1
     system.nested_recurrences += group.recursive
     try:
