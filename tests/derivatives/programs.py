@@ -157,8 +157,8 @@ PROGRAMS = {
         let g[k in rev(0..n)] = {
             let pull[j in 0..2] = sin(a * j + (n - k)) / 9.0
             let r[0] = g[k + 1] + sum[j](pull[j])
-            let r[i in 1..40] = 0.5 * (r[i - 1] + g[k + 1] / r[i - 1]) until abs(r[i] - r[i - 1]) < 0.1
-            r[39]
+            let r[i in 1..n] = 0.5 * (r[i - 1] + g[k + 1] / r[i - 1]) until abs(r[i] - r[i - 1]) < 0.1
+            r[n - 1]
         } until g[k] < 1.3
         let y = g[0] * g[n - 1]
         """,
@@ -166,8 +166,8 @@ PROGRAMS = {
     ),
     "stopping within each step": (
         """
-        let h[-1, b in 0..2] = 0.0
-        let h[t in 0..len(x), b in 0..2] = {
+        let h[0, b in 0..2] = 0.0
+        let h[t in 1..len(x), b in 0..2] = {
             let g[0] = h[t - 1, b]
             let g[k in 1..1000000] = 0.5 * tanh(g[k - 1] + x[t] + b) until abs(g[k] - g[k - 1]) < 0.05
             g[999999]

@@ -22,7 +22,7 @@ from einc.compiler.analysis.regions import is_defined
 from einc.compiler.ir import build
 from einc.compiler.ir.build import op
 from einc.compiler.ir.equations import Equation, Family, Origin, Program
-from einc.compiler.ir.expressions import TRUE, Affine, Expr, Read, Reduce, index, integer, size
+from einc.compiler.ir.expressions import TRUE, Affine, Expr, Read, Reduce, Variable, index, integer, size
 from einc.compiler.ir.intervals import greatest, least
 from einc.compiler.ir.traversal import free_indices, fresh_name, reads, rewrite
 from einc.compiler.transform.editing import all_sizes, between, cell, recurrences, uses, with_bodies
@@ -41,8 +41,10 @@ def shortened(program: Program, active: Collection[str], checkpoint: bool = Fals
         return program
     facts = Facts(program)
     found = [_Stopping(program, flag) for flag in flags]
-    outermost = [each for each in found if sum(each.flag.name in other.axes for other in found) == 1]
-    stopping = [each for each in outermost if each.can_be_shortened(facts)]
+    found = [each for each in found if each.can_be_shortened(facts)]
+    stopping = [each for each in found if sum(each.flag.name in other.axes for other in found) == 1]
+    if not stopping:
+        return program
     tried = _tried(program, stopping, checkpoint)
     # A derivative that is yet to be expanded has no value to copy, and takes its shape from what it names.
     changed = {*tried, *(name for each in stopping for name in each.axes)}
@@ -52,7 +54,8 @@ def shortened(program: Program, active: Collection[str], checkpoint: bool = Fals
     families = {**program.families, **{names[n]: _trial(program.families[n], names) for n in tried}}
     for each in stopping:
         each.shorten(families, families[names[each.flag.name]])
-    return replace(program, families=families)
+    # Those within the steps of these come next.
+    return shortened(replace(program, families=families), active, checkpoint)
 
 
 def uses_but_for_ceilings(program: Program) -> "nx.DiGraph[str]":
@@ -198,6 +201,7 @@ class _Stopping:
     def _most(self, steps: Family, otherwise: Expr, families: dict[str, Family]) -> Expr:
         axis = self.axes[self.flag.name]
         last = self._at(steps, axis, self._ends(self.flag)[1])
+        otherwise = build.select(self._runs(), otherwise, self._ends(self.flag)[0])
         value = build.select(formulas.expression(is_defined(steps, last), {}), last, otherwise)
         for n in reversed([n for n in range(len(steps.indices)) if n != axis]):
             if n == 0 and axis > 1:
@@ -208,6 +212,19 @@ class _Stopping:
                 value = cell(families[name], steps.indices[:1])
             value = Reduce("max", steps.indices[n], steps.lower[n], steps.upper[n], value, TRUE)
         return value
+
+    def _runs(self) -> Expr:
+        """Where, along the axes around it, the recurrence may have cells."""
+        depth, places = self.flag.origin.enclosing, []
+        for family in (self._program.families[name] for name in self.axes):
+            if family.origin.enclosing == depth:
+                around = dict(
+                    zip(map(Variable, family.indices[:depth]), map(index, self.flag.indices), strict=False)
+                )
+                for equation in family.equations:
+                    limits = (m for m in equation.domain if free_indices(m) <= set(family.indices[:depth]))
+                    places.append(build.inside(m.substitute(around) for m in limits))
+        return build.any_of(dict.fromkeys(places))
 
     def _ending(self, family: Family, end: Affine) -> Family:
         axis = self.axes[family.name]
