@@ -29,7 +29,7 @@ def lark_parser() -> lark.Lark:
         tables = _cached_tables(_grammar())
     parser = lark.Lark.load(json.loads(tables, object_hook=_with_integer_keys))
     # An operand climbs through ten rules that only hand it on. Lark would work out its place anew at each.
-    callbacks = parser.parse_interactive("").parser_state.parse_conf.callbacks
+    callbacks: dict[Any, Any] = parser.parse_interactive("").parser_state.parse_conf.callbacks
     callbacks.update({rule: itemgetter(0) for rule in callbacks if _hands_on(rule)})
     return parser
 
