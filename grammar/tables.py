@@ -10,6 +10,7 @@ from functools import cache
 from importlib.resources import files
 from operator import itemgetter
 from pathlib import Path
+from typing import Any
 
 import lark
 from lark.grammar import Rule

@@ -22,6 +22,8 @@ def test_example(source):
 
 
 def test_limits():
-    stated = re.findall(r"([\d,]+) \|$", MANUAL.partition("## Limits")[2], re.MULTILINE)[1:]
+    stated = re.findall(r"^\| [^|]+ \| (?:\d+, )?([\d,]+) \|", MANUAL.partition("## Limits")[2], re.MULTILINE)
     names = ["MAX_OPERATIONS", "MAX_EFFORT", "MAX_NESTING", "MAX_NESTED_RECURRENCES", "MAX_RANK"]
-    assert stated == [f"{vars(limits)[name]:,}" for name in names]
+    of_text = parser.MAX_CHARACTERS, parser.MAX_TOKENS, literals.MAX_DIGITS
+    of_analysis = clauses.MOST_EXTRA_PIECES, facts.UNDECIDED_QUESTIONS
+    assert stated == [f"{most:,}" for most in (*of_text, *map(vars(limits).get, names), *of_analysis)]
