@@ -57,15 +57,20 @@ _MAY_OVERFLOW = {"add", "sub", "mul", "quot", "neg", "abs", "mod", "pow", "shl",
 _RESERVED = {"call", "run", "quot", "rem", "wrap", "abs", "max", "pow", "nest", "cuda"}
 
 
-def runs_on_the_host(expr: Expr) -> bool:
-    """Whether it is only arithmetic on integer scalars."""
+def runs_on_the_host(expr: Expr, estimates: bool = False) -> bool:
+    """Whether it is only arithmetic on integer scalars, and with `estimates` on their values as f64."""
     return not any(
-        is_float(node.dtype)
+        (is_float(node.dtype) and not (estimates and _is_an_estimate(node)))
         or not isinstance(node, Affine | Const | Dim | Read | Op | Select | Check)
         or (isinstance(node, Read) and node.subscripts)
         or (isinstance(node, Op) and node.name not in _PLAIN)
         for node in walk(expr)
     )
+
+
+def _is_an_estimate(node: Expr) -> bool:
+    is_plain = isinstance(node, Op) and node.name in ("cast", "add", "sub", "mul", "neg", "abs")
+    return node.dtype == "f64" and (is_plain or isinstance(node, Const))
 
 
 class Names:
@@ -130,7 +135,7 @@ class HostWriter:
             case Store(name, _, value):
                 return f"{names(name)} = {self._value(value, wraps=True)}"
             case Evaluate(check):
-                if not runs_on_the_host(check):
+                if not runs_on_the_host(check, estimates=True):
                     raise CompilerBugError("a check on sizes needs more than integers")
                 self._value(check, wraps=True)
             case Derive(name, value):
@@ -186,6 +191,8 @@ class HostWriter:
                 return self._scalar(name)
             case Op(name, operands, dtype):
                 text = _PLAIN[name].format(*(self._value(operand, wraps, guard) for operand in operands))
+                if is_float(dtype):
+                    return f"1.0 * ({text})"
                 return f"wrap({text}, '{dtype}')" if wraps and name in _MAY_OVERFLOW else text
             case Select(condition, then, otherwise):
                 holds = self._value(condition, wraps, guard)

@@ -213,6 +213,13 @@ def test_a_sum_for_a_family_with_no_cells_reads_nothing(gpu):
     np.testing.assert_array_equal(kernel(np.ones((3, 2))), [3, 3])
 
 
+def test_a_size_that_overflows_is_refused(gpu):
+    kernel = on_gpu("pub fn f(n: int, m: int) { let y[i in 0..n * m] = 0.5 * i; y }", "f")
+    np.testing.assert_array_equal(kernel(1, 2), [0, 0.5])
+    with pytest.raises(einc.EincError, match="overflows"):
+        kernel(2**32, 2**32)
+
+
 def test_a_fault_in_the_data_is_the_error_that_the_cpu_gives(gpu):
     source = """pub fn f(table: [float; V, D], key: [int; T]) {
         let h[-1, d in 0..D] = 0.0
