@@ -5,8 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from einc.compiler.analysis import analyse
+from einc.compiler.analysis import analyse, clauses, facts
 from einc.compiler.frontend import default_signature, elaborate, limits
+from einc.grammar import literals, parser
 from tests.frontend.programs import module_of
 
 MANUAL = (Path(__file__).parents[2] / "docs/language.md").read_text("utf-8")
