@@ -68,6 +68,6 @@ def test_gradient(file, name):
     assert dot(outputs(pullback, extended), changes) == pytest.approx(ahead, rel=1e-9)
 
     longer = program_for(file, name, 24)
-    before = work(pullback, extended) / work(program, inputs)
-    # Quadratic work would give 4. Some calls have random lengths, whose padding only the forward pass skips.
-    assert work(*pulled_back(*longer)) / work(*longer) < 2 * before
+    # The forward pass may grow more slowly than the steps, by skipping padding of a random length.
+    growth = max(work(*longer) / work(program, inputs), 24 / 6)
+    assert work(*pulled_back(*longer)) / work(pullback, extended) < 1.6 * growth
