@@ -13,7 +13,8 @@ import numpy as np
 
 from einc.compiler import pipeline
 from einc.compiler.analysis import analyse
-from einc.compiler.cpu.kernel import build_artifact
+from einc.compiler.cpu import kernel
+from einc.compiler.cpu.parts import parts
 from einc.compiler.cpu.processor import host, narrowed
 from einc.compiler.frontend import elaborate, load_module
 from einc.compiler.ir.evaluator import Evaluator
@@ -158,8 +159,8 @@ def _check_builds(case):
     with _blaming("analysis", case):
         analysed = pipeline.analyse(program)
     if large := [run for run in case.runs if run.large]:
-        with _blaming("backend", case), mock.patch.object(variants, "_with_threads", return_value=None):
-            scalar, _ = built(analysed, Build(width=0, exact=True, choice=0))
+        with _blaming("backend", case):
+            scalar = _built_plainly(analysed)
             references += [_PlainReference(scalar, case.arguments(run)) for run in large]
     reach, tolerance = Reach(), _tolerance(program)
     for build in case.builds:
@@ -180,8 +181,21 @@ def built(program, build):
     with mock.patch.object(pipeline, "optimise", partial(_optimised_and_verified, pipeline.optimise)):
         lowered = pipeline.plan(program, settings)
     with fenced_scratch():
-        artifact = build_artifact(lowered.routine, processor, settings.machine)
+        artifact = kernel.build_artifact(lowered.routine, processor, settings.machine)
     return Executable(artifact, support()), lowered
+
+
+def _built_plainly(program):
+    """Scalar loops on one thread, which LLVM does not optimise."""
+
+    def unoptimised(*modules):
+        return [replace(part, is_cold=True) for part in parts(*modules)]
+
+    with (
+        mock.patch.object(variants, "_with_threads", return_value=None),
+        mock.patch.object(kernel, "parts", unoptimised),
+    ):
+        return built(program, Build(width=0, exact=True, choice=0))[0]
 
 
 def _optimised_and_verified(optimise, *arguments, **settings):
@@ -246,8 +260,8 @@ def first_difference(got, expected, tolerance, where="result"):
         )
         if got.keys() != expected.keys():
             return f"{where} has the parts {list(got)}, not {list(expected)}"
-        parts = (first_difference(got[key], expected[key], tolerance, f"{where}.{key}") for key in expected)
-        return next(filter(None, parts), None)
+        found = (first_difference(got[key], expected[key], tolerance, f"{where}.{key}") for key in expected)
+        return next(filter(None, found), None)
     if (got.dtype, got.shape) != (expected.dtype, expected.shape):
         return f"{where} is {got.dtype}{got.shape}, not {expected.dtype}{expected.shape}"
     agree = got == expected
