@@ -36,15 +36,20 @@ class Lag:
 
     @property
     def is_offset(self) -> bool:
+        """Whether the subscript moves with the reader's index, as `t - lag` does and `N - t` does not."""
+        return self._slope > 0
+
+    @property
+    def _slope(self) -> int:
         site = self.edge.site
-        return _adds_to(site.read.subscripts[self.writer_axis], site.family.indices[self.reader_axis])
+        return _factor_of(site.read.subscripts[self.writer_axis], site.family.indices[self.reader_axis])
 
     @cached_property
     def is_possible(self) -> bool:
         """Whether there are sizes and data at which the read happens and lags so."""
         site, facts = self.edge.site, self.edge.facts
         position = site.position[self.writer_axis]
-        if not self.is_offset and not traversal.free_indices(position).isdisjoint(site.family.indices):
+        if not self._slope and not traversal.free_indices(position).isdisjoint(site.family.indices):
             return False
         happens = all_of((at_site(_pinned(self.edge), site), site.guard))
         if facts.is_empty((at_site(self._back - max(self.steps, 1), site), happens)):
@@ -140,17 +145,17 @@ def forward_help(site: Site, read_axis: int, own_axis: int, reverse: bool, progr
     return f"read {read}, or, for a backward pass, write `{name} in rev({span})`"
 
 
-def _adds_to(position: Expr, name: str) -> bool:
-    """Whether a subscript is the index with other things added to it."""
+def _factor_of(position: Expr, name: str) -> int:
+    """Of the index in a subscript that has other things added to it; else 0."""
     seen, stack = set[int](), [position]
     while stack:
         node = stack.pop()
         if isinstance(node, Affine) and node.coefficient(name):
-            return True
+            return node.coefficient(name)
         if id(node) not in seen:
             seen.add(id(node))
             if isinstance(node, Check):
                 stack.append(node.value)
             elif isinstance(node, Op):
                 stack += node.operands
-    return False
+    return 0

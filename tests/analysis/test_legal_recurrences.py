@@ -327,3 +327,14 @@ def test_a_lag_of_zero_leaves_a_forward_read():
     """
     assert run(source, 1) == [[2, 3], [2, 2], [1, 1]]
     assert fault(source, 0).code == "forward-read"
+
+
+def test_a_mirrored_subscript_is_not_taken_for_time():
+    source = """
+    pub fn f(x: [float; T], P: int) {
+        let h[t in 3..3 + P, b] = x[b]
+        let h[t in rev(0..3), b in 0..T] = h[t + P, b] + 2 * h[t + P, T - 1 - b]
+        h[0]
+    }
+    """
+    assert run(source, [1, 0], 1) == [13, 14]
