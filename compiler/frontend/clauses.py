@@ -9,7 +9,7 @@ from einc.compiler.frontend.indices import Index, Pack, flattened
 from einc.compiler.frontend.integers import fixed_extent
 from einc.compiler.frontend.limits import FAMILY_COST
 from einc.compiler.frontend.mentions import mentions, sole_reduction
-from einc.compiler.frontend.ranges import Pins, declare, infer, unroll_over, unrolled
+from einc.compiler.frontend.ranges import Pins, declare, infer, unroll_over, unrolled, value_of
 from einc.compiler.frontend.scope import Scope
 from einc.compiler.frontend.system import Stoppable
 from einc.compiler.frontend.values import List, Numeric, Tuple, Value, is_integer
@@ -42,38 +42,38 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Stopping:
-    """What decides whether a step is taken: the names in each `until`, and the recurrence's `outer` indices.
+class Stepping:
+    """Of the recurrence round a clause: the names in each `until`, and its `outer` indices.
 
-    `packs` has the number of axes of each `..rest` among those names, once that is known.
+    `packs` has the number of axes of each `..rest` among those names, once that is known. Other clauses
+    take turns with this one in defining the `interlocked` arrays.
     """
 
     names: frozenset[str]
     outer: tuple[Index, ...]
+    interlocked: frozenset[str]
     packs: Mapping[str, int] = field(default_factory=dict)
 
 
-def parts_of(
-    scope: Scope, clause: tree.Clause, family: Sequence[tree.Clause], stopping: Stopping
-) -> list[Part]:
+def parts_of(scope: Scope, clause: tree.Clause, family: Sequence[tree.Clause], steps: Stepping) -> list[Part]:
     """Indices whose range nothing in the body gives are left without one."""
     mark = scope.system.mark()
-    parts = unrolled(scope, lambda pins: _part(scope, clause, family, stopping, pins))
+    parts = unrolled(scope, lambda pins: _part(scope, clause, family, steps, pins))
     packs = {
         each.label: len(each.indices)
         for part in parts
         for each in part.binders
-        if isinstance(each, Pack) and each.indices and each.label in stopping.names
+        if isinstance(each, Pack) and each.indices and each.label in steps.names
     }
-    if not packs or stopping.packs:
+    if not packs or steps.packs:
         return parts
     # What the step defined before it first used the pack needs those axes too.
     scope.system.rollback(mark)
-    return parts_of(scope, clause, family, replace(stopping, packs=packs))
+    return parts_of(scope, clause, family, replace(steps, packs=packs))
 
 
 def _part(
-    outer: Scope, clause: tree.Clause, family: Sequence[tree.Clause], stopping: Stopping, pins: Pins
+    outer: Scope, clause: tree.Clause, family: Sequence[tree.Clause], steps: Stepping, pins: Pins
 ) -> Part:
     outer.spend(FAMILY_COST, clause.span)
     first_use = len(outer.system.uses)
@@ -87,8 +87,11 @@ def _part(
         else:
             binder = _position(scope, slot, family)
         binders.append(binder)
-    if stopping.names:
-        scope = _stoppable(scope, clause, binders, stopping)
+    written_out = [each for each in flattened(binders) if each.unrolled]
+    for index in written_out:
+        index.orders = steps.interlocked
+    if steps.names:
+        scope = _stoppable(scope, clause, binders, steps)
     # The part of a range that is not affine filters the cells.
     exact = build.all_of(scope.around.guards[len(outer.around.guards) :])
     body = clause.body
@@ -108,6 +111,8 @@ def _part(
     if clause.until:
         # The condition is tested whatever the filters say.
         unfiltered = replace(scope, around=replace(scope.around, guards=outer.around.guards))
+        # It is tested at the step before this one too.
+        unfiltered = unfiltered.with_names({each.label: value_of(each) for each in written_out})
         until = condition(unfiltered, unfiltered.evaluate(clause.until), clause.until.span)
     system = outer.system
     offsets = [
@@ -117,16 +122,14 @@ def _part(
     return Part(clause, tuple(binders), scope, value, build.all_of([exact, where]), until, stepping)
 
 
-def _stoppable(
-    scope: Scope, clause: tree.Clause, binders: Sequence[Index | Pack], stopping: Stopping
-) -> Scope:
+def _stoppable(scope: Scope, clause: tree.Clause, binders: Sequence[Index | Pack], steps: Stepping) -> Scope:
     for each in binders:
-        if isinstance(each, Pack) and each.indices is None and each.label in stopping.packs:
-            scope.system.fill(each, [None] * stopping.packs[each.label])
+        if isinstance(each, Pack) and each.indices is None and each.label in steps.packs:
+            scope.system.fill(each, [None] * steps.packs[each.label])
     ranged = [each for each, slot in zip(binders, clause.slots, strict=True) if isinstance(slot, tree.Ranged)]
     named = [each for each in binders if each.label]
-    tested = [each for each in named if each.label in stopping.names]
-    own = Stoppable(tuple(ranged or named), (*stopping.outer, *tested))
+    tested = [each for each in named if each.label in steps.names]
+    own = Stoppable(tuple(ranged or named), (*steps.outer, *tested))
     return replace(scope, around=replace(scope.around, stoppable=(*scope.around.stoppable, own)))
 
 

@@ -15,6 +15,7 @@ class Index:
 
     `name` is unique in the program and `label` is the user's, or empty for a position. `owner` is the head
     that can be unrolled over this index. `exact` is the range of a reduction whose bounds are not affine.
+    Even once it is `unrolled`, it is an axis of what reads the arrays that it `orders`.
     """
 
     name: str
@@ -26,6 +27,7 @@ class Index:
     owner: object = None
     exact: tuple[Expr, Expr] | None = None
     unrolled: bool = False
+    orders: frozenset[str] = frozenset()
 
     @property
     def value(self) -> Affine:

@@ -39,6 +39,12 @@ class Group:
         tests = [clause.until for each in self.definitions for clause in each.clauses if clause.until]
         return frozenset(mention.name for test in tests for mention in mentions(test))
 
+    @cached_property
+    def is_interlocked(self) -> bool:
+        """Whether more than one of its statements reads it."""
+        seen = [names.values() for each in self.definitions for names in each.sees.values()]
+        return sum(not set(self.definitions).isdisjoint(read) for read in seen) > 1
+
 
 @dataclass(frozen=True)
 class Order:

@@ -76,7 +76,7 @@ def declare(
     name = slot.index if isinstance(slot, tree.Ranged) else slot
     index = system.index(name.name, slot.span)
     index.reverse = isinstance(slot, tree.Ranged) and slot.reverse
-    value = Scalar(index.value, weak=True, index=index.name)
+    value = value_of(index)
     if pins and name.name in pins.values:
         position, length = pins.values[name.name]
         index.starts, index.stops, index.unrolled = [integer(position)], [integer(position + 1)], True
@@ -92,6 +92,10 @@ def declare(
             build.all_of([build.op("le", start, index.value), build.op("lt", index.value, stop)])
         )
     return inner, index
+
+
+def value_of(index: Index) -> Scalar:
+    return Scalar(index.value, weak=True, index=index.name)
 
 
 def _bound(scope: Scope, index: Index, slot: tree.Ranged, reduced: bool) -> None:

@@ -8,7 +8,7 @@ scalar may stand in for an array or a tuple, and an extent may be unknown.
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from einc.compiler.frontend.clauses import Part, Stopping, parts_of
+from einc.compiler.frontend.clauses import Part, Stepping, parts_of
 from einc.compiler.frontend.families import Family, as_list
 from einc.compiler.frontend.indices import Index
 from einc.compiler.frontend.limits import MAX_NESTED_RECURRENCES, RECURRENCE_COST
@@ -75,7 +75,9 @@ class _Pass:
             self.lets[definition] = define_one(scope, statement)
             return
         family = self.families[definition]
-        parts = parts_of(scope, statement, family.clauses, Stopping(self.group.tested, family.kept))
+        interlocked = frozenset(scope.system.unfinished if self.group.is_interlocked else ())
+        steps = Stepping(self.group.tested, family.kept, interlocked)
+        parts = parts_of(scope, statement, family.clauses, steps)
         if not self.group.recursive and any(map(_is_compile_time, parts)):
             family.parts[statement] = parts
         else:

@@ -18,7 +18,7 @@ from einc.compiler.frontend.system import Draft, Piece
 from einc.compiler.frontend.values import Axis, Computed, List, Numeric, Scalar, Tuple, Value, View
 from einc.compiler.ir.expressions import Affine, Check, Const, Expr, Read
 from einc.compiler.ir.operators import is_float
-from einc.compiler.ir.traversal import children, free_indices, walk
+from einc.compiler.ir.traversal import children, free_indices, reads, walk
 from einc.runtime.errors import Span
 
 
@@ -62,8 +62,11 @@ def needed_indices(scope: Scope, expressions: Iterable[Expr]) -> tuple[Index, ..
 
     Whether a step is taken is such a condition, and depends on the indices that `until` tests.
     """
-    needed = set().union(*map(free_indices, [*expressions, *scope.around.guards]))
-    indices = flattened(scope.around.binders)
+    roots, indices = [*expressions, *scope.around.guards], flattened(scope.around.binders)
+    needed = set().union(*map(free_indices, roots))
+    needed.update(each.name for each in indices if each.orders and _reads_any(roots, each.orders))
+    times = flattened(time for clause in scope.around.stoppable for time in clause.times)
+    needed.update(time.name for time in times if time.unrolled)
     count = 0
     while count < len(needed):
         count = len(needed)
@@ -74,6 +77,10 @@ def needed_indices(scope: Scope, expressions: Iterable[Expr]) -> tuple[Index, ..
             if any(time.name in needed for time in flattened(clause.times)):
                 needed.update(each.name for each in flattened(clause.tested))
     return tuple(each for each in indices if each.name in needed)
+
+
+def _reads_any(expressions: Iterable[Expr], arrays: frozenset[str]) -> bool:
+    return any(read.array in arrays for read in reads(*expressions))
 
 
 def check_rank(rank: int, span: Span) -> None:
