@@ -48,15 +48,18 @@ def snapshots(program: Program) -> Program:
             and not free_indices(position)
             and not recurs
         }
+        # Along such an axis the source may run in another's time loop, which the copy must then join too.
+        dropped = {axis: at for axis, at in fixed.items() if not timelines.trails(source, axis)}
         key = source.name, steps, sampling, tuple(fixed.items())
         if key not in made:
             made[key] = fresh_name(
                 f"{source.name}.seen", lambda n: n in extractor.families or n in program.arrays
             )
-            copy = _copy(made[key], source, timeline.axis, steps, fixed)
+            ranges = {timeline.axis: steps} | {n: (fixed[n], fixed[n] + 1) for n in fixed.keys() - dropped}
+            copy = _copy(made[key], source, ranges, dropped)
             axis = copy.indices.index(source.indices[timeline.axis])
             extractor.families[made[key]] = replace(copy, sampling=sampling and replace(sampling, axis=axis))
-        kept = (position for axis, position in enumerate(node.subscripts) if axis not in fixed)
+        kept = (position for axis, position in enumerate(node.subscripts) if axis not in dropped)
         return replace(node, array=made[key], subscripts=tuple(extractor.visit(p, scope, rule) for p in kept))
 
     return extractor.rewritten(rule) if timelines.of else program
@@ -112,17 +115,17 @@ def _before_the_loop(source: Family, axis: int, steps: tuple[Affine, Affine]) ->
 
 
 def _copy(
-    name: str, source: Family, axis: int, steps: tuple[Affine, Affine], fixed: dict[int, Affine]
+    name: str, source: Family, ranges: dict[int, tuple[Affine, Affine]], fixed: dict[int, Affine]
 ) -> Family:
     kept = [n for n in range(len(source.indices)) if n not in fixed]
     indices = tuple(source.indices[n] for n in kept)
-    lower = tuple(steps[0] if n == axis else source.lower[n] for n in kept)
-    upper = tuple(steps[1] if n == axis else source.upper[n] for n in kept)
+    lower = tuple(ranges[n][0] if n in ranges else source.lower[n] for n in kept)
+    upper = tuple(ranges[n][1] if n in ranges else source.upper[n] for n in kept)
     subscripts = tuple(fixed.get(n, index(own)) for n, own in enumerate(source.indices))
     # The reader may be guarded against a position that does not exist.
     exists = [
         member
-        for n in (axis, *fixed)
+        for n in (*ranges, *fixed)
         for member in (subscripts[n] - source.lower[n], source.upper[n] - 1 - subscripts[n])
     ]
     domain = (*between(indices, lower, upper), *(m for m in exists if m.terms or m.constant < 0))

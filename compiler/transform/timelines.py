@@ -8,7 +8,7 @@ import networkx as nx
 from einc.compiler.analysis.dependences import Dependence, circles, dependences
 from einc.compiler.analysis.facts import Facts
 from einc.compiler.analysis.order import TimeAxis, time_axes
-from einc.compiler.ir.equations import Equation, Program
+from einc.compiler.ir.equations import Equation, Family, Program
 from einc.compiler.ir.expressions import Affine, Expr, Read, index, integer
 from einc.compiler.ir.traversal import free_indices, reads, sizes_in
 from einc.compiler.transform.editing import uses
@@ -108,6 +108,7 @@ class Timelines:
         self.of: dict[str, Timeline] = {}
         self._families = program.families
         self._waits: dict[str, frozenset[int]] = {}
+        self._outside: dict[str, list[Read]] = {}
         edges = dependences(program, facts)
         free = {name: range(len(family.indices)) for name, family in program.families.items()}
         components = [component for component, _ in circles(program.equations, edges)]
@@ -127,7 +128,7 @@ class Timelines:
     def _place(self, program: Program, name: str, circle: set[str]) -> None:
         family = program.families[name]
         bodies = [equation.body for equation in family.equations]
-        outside = [read for read in reads(*bodies) if read.array not in circle]
+        outside = self._outside[name] = [read for read in reads(*bodies) if read.array not in circle]
         own = self.of.get(name)
         for axis in [own.axis] if own else range(len(family.indices)):
             following = self.following(outside, family.indices[axis])
@@ -139,6 +140,10 @@ class Timelines:
         waits = frozenset().union(*(self._waits.get(array, ()) for array in used))
         touched = frozenset().union(*(self.of[array].sources for array in used if array in self.of))
         self._waits[name] = waits | (touched - (self.of[name].sources if name in self.of else frozenset()))
+
+    def trails(self, family: Family, axis: int) -> bool:
+        """Whether along this axis the family follows a recurrence that it is no part of."""
+        return self.following(self._outside[family.name], family.indices[axis]) is not None
 
     def following(self, exprs: Iterable[Expr], name: str) -> Following | None:
         """How `exprs` follow recurrences along the index `name`, if they need no step much later.

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import einc
 from tests.backend.trials import check, noise
 
 SERIES = [(1, 1), (2, 17), (9, 64), (33, 65), (70, 3), (5, 1030)]
@@ -177,6 +178,16 @@ def test_a_stop_in_reverse_that_reaches_two_steps():
         return x
 
     check(source, reference, STARTS)
+
+
+def test_one_cell_of_an_iteration_that_runs_at_each_step_of_a_filter():
+    source = """pub fn f(x: [float; T], S: int) {
+        let h[0] = x[0]
+        let h[t in 1..T] = 0.5 * h[t - 1] + x[t]
+        let r[0, t] = h[t]
+        let r[k in 1..=S, t in 0..T] = 0.125 * r[k - 1, t] until r[k, t] < 0.5
+        r[S, T - 1] }"""
+    assert einc.compile(source).f(np.array([1.0, 2.0]), 10**12) == 2.5 / 8
 
 
 def test_a_stopped_stencil():
