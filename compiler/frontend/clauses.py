@@ -32,7 +32,7 @@ class Part:
     binders: tuple[Index | Pack, ...]
     scope: Scope
     value: Value
-    where: Expr
+    where: Expr | None
     until: Expr | None
     stepping: frozenset[str]
 
@@ -95,7 +95,7 @@ def _part(
     # The part of a range that is not affine filters the cells.
     exact = build.all_of(scope.around.guards[len(outer.around.guards) :])
     body = clause.body
-    where: Expr = TRUE
+    where = None
     if isinstance(body, tree.Where) and not sole_reduction(body.body):
         (scope, where), body = filtered(scope, body.items), body.body
     value = scope.evaluate(body)
@@ -119,7 +119,9 @@ def _part(
         use.subscript for use in system.uses[first_use:] if use.array in system.unfinished and not use.bare
     ]
     stepping = frozenset[str]().union(*map(free_indices, offsets))
-    return Part(clause, tuple(binders), scope, value, build.all_of([exact, where]), until, stepping)
+    # A filter that holds for these arguments is still one, so the clauses under it are not hidden.
+    where = where if exact == TRUE else build.all_of([exact, where or TRUE])
+    return Part(clause, tuple(binders), scope, value, where, until, stepping)
 
 
 def _stoppable(scope: Scope, clause: tree.Clause, binders: Sequence[Index | Pack], steps: Stepping) -> Scope:

@@ -266,7 +266,7 @@ def _where(scope: Scope, node: tree.Where) -> Value:
         return reduction(scope, only, node.items)
     inner, test = filtered(scope, node.items)
     value = inner.evaluate(node.body)
-    if test == TRUE:
+    if test is None or test == TRUE:
         return value
     if not is_numeric(value):
         raise scope.error("type-mismatch", f"{describe(value)} cannot be filtered with `where`", node.span)

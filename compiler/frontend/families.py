@@ -180,7 +180,7 @@ class Family:
     def expressions(self) -> Iterator[Expr]:
         """All that the family depends on."""
         for part in self._all_parts():
-            yield from (part.where, part.until or TRUE)
+            yield from (part.where or TRUE, part.until or TRUE)
             yield from (bound for index in part.indices for bound in index.starts + index.stops)
             for _, value in leaves(part.value):
                 body = self._body(part, value)
@@ -284,15 +284,14 @@ class Family:
         trailing = self._fresh(shape[len(part.indices) :])
         body = as_element(part.scope, body, type, Subject(f"`{self._label(field)}`", clause.body.span))
         expr = body.at(tuple(index.value for index in trailing[: len(body.shape)]))
-        where = None if part.where == TRUE else part.where
-        return Piece((*part.indices, *trailing), expr, clause.span, where, part.until)
+        return Piece((*part.indices, *trailing), expr, clause.span, part.where, part.until)
 
 
 def as_list(parts: Sequence[Part]) -> List | None:
     """A family of strings or functions, with one axis and each position defined, is a compile-time list."""
     items = {}
     for part in parts:
-        if isinstance(part.value, Numeric) or len(part.indices) != 1 or part.where != TRUE:
+        if isinstance(part.value, Numeric) or len(part.indices) != 1 or part.where not in (None, TRUE):
             return None
         (index,) = part.indices
         if not index.stops or index.stops[0] - index.starts[0] != ZERO + 1:

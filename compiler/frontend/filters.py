@@ -10,8 +10,8 @@ from einc.compiler.ir.expressions import Expr
 from einc.grammar import tree
 
 
-def filtered(scope: Scope, items: Sequence[tree.Binding | tree.Expression]) -> tuple[Scope, Expr]:
-    """The scope of the body, and the condition under which it counts."""
+def filtered(scope: Scope, items: Sequence[tree.Binding | tree.Expression]) -> tuple[Scope, Expr | None]:
+    """The scope of the body, and the condition under which it counts, if there is one."""
     tests = []
     for item in items:
         if isinstance(item, tree.Binding):
@@ -20,4 +20,4 @@ def filtered(scope: Scope, items: Sequence[tree.Binding | tree.Expression]) -> t
         else:
             tests.append(condition(scope, scope.evaluate(item), item.span))
             scope = scope.given(tests[-1])
-    return scope, conjunction(tests)
+    return scope, conjunction(tests) if tests else None

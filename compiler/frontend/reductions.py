@@ -108,7 +108,8 @@ def _reduce(
     for slot in node.indices:
         inner, binder = declare(inner, slot, pins, reduced=True)
         binders.append(binder)
-    inner, where = filtered(inner, items)
+    inner, test = filtered(inner, items)
+    where = test or TRUE
     body = inner.evaluate(node.body)
     indices = flattened(binders)
     infer(scope, indices, first_use, pins, reduced=True)

@@ -238,3 +238,12 @@ def test_a_batch_fixed_to_a_number_is_not_confused_with_other_axes():
     module = load_module(Source(source))
     program = analyse(elaborate(module, replace(default_signature(module, "f"), sizes=(("B", 4),))))
     assert evaluate(program, [[1, 2, 3, 4], [1, 1, 0, 0]], analysed=True).tolist() == [2, 4, 6, 8]
+
+
+@pytest.mark.parametrize(("flag", "expected"), [("true", [2, 4]), ("false", [1, 2])])
+def test_a_filter_that_is_known_at_compile_time_hides_nothing(flag, expected):
+    source = f"""
+    fn scaled(x, doubles) {{ let y[i] = x[i]; let y[i] = 2 * x[i] where doubles; y }}
+    pub fn f(x: [float; N]) {{ scaled(x, {flag}) }}
+    """
+    assert run(source, [1, 2]) == expected
