@@ -121,6 +121,24 @@ class Operations:
             return self.builder.fadd(self.builder.fmul(a, b), c)
         return intrinsic(self.builder, "llvm.fmuladd", a.type, [a, b, c])
 
+    def divide_by_shared(self, dtype: DType, a: ir.Value, divisor: ir.Value) -> ir.Value:
+        """`a / divisor`, with no division but that of a reciprocal, which other quotients can share.
+
+        One correction by the residual rounds it as division does (Brisebarre, Muller and Raina, 2004), unless
+        the residual is subnormal. The scale keeps the reciprocal normal and the sign of a zero right.
+        """
+        builder, lanes = self.builder, lanes_of(a)
+        one, quarter = (constant(value, dtype, lanes) for value in (1, 0.25))
+        huge = constant(float(np.finfo(NUMPY_TYPES[dtype]).max) / 8, dtype, lanes)
+        is_huge = builder.fcmp_ordered(">", self.apply("abs", dtype, [divisor]), huge)
+        scale = intrinsic(builder, "llvm.copysign", a.type, [builder.select(is_huge, quarter, one), divisor])
+        a, divisor = builder.fmul(a, scale), builder.fmul(divisor, scale)
+        reciprocal = builder.fdiv(one, divisor)
+        rough = builder.fmul(a, reciprocal)
+        excess = intrinsic(builder, "llvm.fma", a.type, [rough, divisor, builder.fneg(a)])
+        rounded = intrinsic(builder, "llvm.fma", a.type, [builder.fneg(excess), reciprocal, rough])
+        return builder.select(self.apply("isnan", dtype, [rounded]), rough, rounded)
+
     def unless_nan(self, name: str, a: ir.Value, b: ir.Value) -> ir.Value:
         """`min` or `max` of floats as x86 has it, which gives `b` when either is NaN."""
         return self.builder.select(self.builder.fcmp_ordered("<" if name == "min" else ">", a, b), a, b)

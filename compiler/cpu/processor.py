@@ -33,6 +33,11 @@ class Processor:
     def has_fma(self) -> bool:
         return not self.is_x86 or self._has("fma")
 
+    @property
+    def divides_slowly(self) -> bool:
+        """Intel divides a full vector in the time of 22 multiply-adds, and AMD in that of 6."""
+        return self.has_avx512 and not self.name.startswith("znver")
+
     def _has(self, *features: str) -> bool:
         return all(f"+{feature}," in f"{self.features}," for feature in features)
 

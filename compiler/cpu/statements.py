@@ -4,6 +4,7 @@ Inside loops that take several vectors or rows at a time, a statement has an *in
 of those loops' indices from their first values.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -24,7 +25,7 @@ from einc.compiler.cpu.values import Emitter
 from einc.compiler.cpu.wide_loops import Instance, WideLoop
 from einc.compiler.ir import build
 from einc.compiler.ir.equations import Program
-from einc.compiler.ir.expressions import FALSE, TRUE, Affine, Expr, Read, Select, Variable, index, integer
+from einc.compiler.ir.expressions import FALSE, TRUE, Affine, Expr, Op, Read, Select, Variable, index, integer
 from einc.compiler.ir.intervals import upper_bounds
 from einc.compiler.ir.loops import (
     Advance,
@@ -43,10 +44,12 @@ from einc.compiler.ir.loops import (
     Settled,
     Store,
 )
-from einc.compiler.ir.traversal import substitute, variables, walk
+from einc.compiler.ir.traversal import free_indices, substitute, variables, walk
 from einc.compiler.lower.access import literal_count
 
 _STEPS_AFTER_A_REFUSAL = 1024
+# The divider works beside the multipliers, so a few quotients are best left to it.
+_MANY_QUOTIENTS = 6
 
 
 class Statements:
@@ -57,6 +60,8 @@ class Statements:
         self._moving: dict[str, ir.Value] = {}
         # The indices of loops with one iteration, whose value may differ between instances.
         self._derived: dict[Variable, Expr] = {}
+        # The lengths of the loops round the statement at hand that are written out.
+        self._counts: dict[str, int] = {}
 
     def block(self, block: Block, instances: Sequence[Instance]) -> Values:
         for statement in block:
@@ -112,6 +117,9 @@ class Statements:
         exprs = [self._at(store.value, instance) for instance in instances]
         # A branch not taken may read a cell before it is written, so what it made must not be used again.
         speculates = any(isinstance(node, Select) and node.eager for node in walk(store.value))
+        emitter.shared_divisors = frozenset(
+            self._at(divisor, each) for divisor in self._shared_divisors(store) for each in instances
+        )
         with code.scope() if speculates else nullcontext():
             if len(instances) > 1 and code.lanes.width > 1:
                 emitter.share_loads(exprs)
@@ -125,6 +133,15 @@ class Statements:
             if flag := self._moving.get(store.array):
                 moving = code.any_active(code.builder.not_(value))
                 code.builder.store(code.builder.or_(code.builder.load(flag, typ=moving.type), moving), flag)
+
+    def _shared_divisors(self, store: Store) -> Iterator[Expr]:
+        """Those that stay the same while loops that are written out go through several dividends."""
+        if self._counts and self.code.processor.divides_slowly and not self.code.machine.exact:
+            for node in walk(store.value):
+                if isinstance(node, Op) and node.name == "div":
+                    dividend, divisor = map(free_indices, node.operands)
+                    if math.prod(self._counts.get(name, 1) for name in dividend - divisor) >= _MANY_QUOTIENTS:
+                        yield node.operands[1]
 
     def _if(self, statement: If, instances: Sequence[Instance]) -> None:
         groups: dict[Expr, list[Instance]] = defaultdict(list)
@@ -148,9 +165,7 @@ class Statements:
         elif loop.scan:
             self._scanned(loop, loop.scan, *self.emitter.values([start, stop]))
         elif count is not None and isinstance(start, Affine) and is_written_out(loop, count, len(instances)):
-            for number in reversed(range(count)) if loop.order == "reverse" else range(count):
-                with self._unrolled(loop.index, start + number):
-                    self.block(loop.body, instances)
+            self._written_out(loop, instances, start, count)
         elif loop.tile is None and integer(1) in upper_bounds(build.op("sub", stop, start)):
             self._at_most_once(loop, instances, *self.emitter.values([start, stop]))
         else:
@@ -164,6 +179,13 @@ class Statements:
             return self.block(loop.body, instances)
 
         self.code.where(self.code.builder.icmp_signed("<", start, stop), once)
+
+    def _written_out(self, loop: For, instances: Sequence[Instance], start: Affine, count: int) -> None:
+        self._counts[loop.index] = count
+        for number in reversed(range(count)) if loop.order == "reverse" else range(count):
+            with self._unrolled(loop.index, start + number):
+                self.block(loop.body, instances)
+        del self._counts[loop.index]
 
     @contextmanager
     def _unrolled(self, name: str, value: Affine) -> Iterator[None]:

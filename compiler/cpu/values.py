@@ -35,6 +35,8 @@ class Emitter:
         stored: frozenset[str],
     ) -> None:
         self.code, self.stored = code, stored
+        # Each divides several cells of the statement at hand.
+        self.shared_divisors: frozenset[Expr] = frozenset()
         self.memory = Memory(code, buffers, pointers, stored, self.value)
         self.reductions = Reductions(code, self, self.memory.unit_axis)
 
@@ -96,6 +98,8 @@ class Emitter:
                 return self._fused(expr)
             case Op("lt" | "le" | "eq" | "ne" as name, (Affine() as a, Affine() as b)) if _is_near(a - b):
                 return self._compare_lanes(name, a - b)
+            case Op("div", (a, b), dtype) if b in self.shared_divisors and LANE in variables(expr):
+                return code.operations.divide_by_shared(dtype, *self.alike(self.value(a), self.value(b)))
             case Op(name, operands):
                 return code.operations.apply(name, operands[0].dtype, self.alike(*map(self.value, operands)))
             case Select(condition, then, otherwise, eager=True):

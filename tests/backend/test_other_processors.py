@@ -1,6 +1,7 @@
 """Kernels compiled for processors that this machine may not have."""
 
 import re
+from dataclasses import replace
 
 import pytest
 
@@ -19,13 +20,22 @@ MULTIPLY_ADDS = {
 }
 
 
+def assembly_of(name, processor):
+    workload, settings = WORKLOADS[name], Settings(processor=processor)
+    lowered = plan(program_for(workload.path.read_text(), workload.inputs(*workload.small), name), settings)
+    modules, _, _ = llvm_modules(lowered.routine, processor, settings.machine)
+    return assembly(modules, processor, [ENTRY])
+
+
 @pytest.mark.parametrize("target", MULTIPLY_ADDS)
 @pytest.mark.parametrize("name", ["linear_scan", "long_filter", "selective_scan"])
 def test_the_work_is_in_vector_multiply_adds(name, target):
-    workload, (processor, instruction) = WORKLOADS[name], MULTIPLY_ADDS[target]
-    settings = Settings(processor=processor)
-    lowered = plan(program_for(workload.path.read_text(), workload.inputs(*workload.small), name), settings)
-    modules, _, _ = llvm_modules(lowered.routine, processor, settings.machine)
-    text = assembly(modules, processor, [ENTRY])
+    processor, instruction = MULTIPLY_ADDS[target]
+    text = assembly_of(name, processor)
     assert re.search(instruction, text)
     assert ("%zmm" in text) == (processor is AVX512)
+
+
+def test_cells_with_one_divisor_share_a_reciprocal_where_division_is_slow():
+    slow, quick = (assembly_of("kalman", each) for each in (AVX512, replace(AVX512, name="znver4")))
+    assert 0 < 2 * slow.count("vdivps") < quick.count("vdivps")

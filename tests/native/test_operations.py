@@ -113,6 +113,21 @@ def test_division_by_constants(dtype):
         np.testing.assert_array_equal(loops(f"{name}{divisor}", samples(dtype)), expected)
 
 
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_division_by_a_shared_divisor_rounds_as_division_does(dtype):
+    loops = Loops(exact=False)
+    loops.add("shared", [dtype] * 2, dtype, 16, lambda o, x: o.divide_by_shared(dtype, *x))
+    plain, limits = loops.add_operator("div", dtype, 16), np.finfo(NUMPY_TYPES[dtype])
+    generator = np.random.default_rng(0)
+    drawn = generator.normal(size=(2, 10**6)) * 2.0 ** generator.integers(-40, 40, (2, 10**6))
+    extremes = [limits.max, limits.max / 3, -limits.max / 9, limits.smallest_normal, 0, 3]
+    edges = np.transpose(list(itertools.product(extremes[:3] + extremes[4:], extremes)))
+    a, b = np.hstack([drawn, cases(dtype, 2), edges]).astype(limits.dtype)
+    actual, expected = loops("shared", a, b), loops(plain, a, b)
+    np.testing.assert_array_equal(actual, expected)
+    np.testing.assert_array_equal(np.signbit(actual[expected == 0]), np.signbit(expected[expected == 0]))
+
+
 def test_vector_division_is_exact_next_to_multiples():
     generator = np.random.default_rng(0)
     b = generator.integers(1, 2**31, 30000) >> generator.integers(0, 31, 30000) | 1
