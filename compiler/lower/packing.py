@@ -96,14 +96,15 @@ def _layout(context: Context, access: Access) -> _Layout | None:
 
 def _reached(context: Context, access: Access) -> Iterator[tuple[tuple[Affine, ...], tuple[Affine, ...]]]:
     """An axis is copied whole, so that reads can share the copy, unless sizes not its own limit them."""
+    # The copy comes before the tiles, and its cost is weighed before they have lengths.
+    tiles = set(sizes_in(*(loop.tile for loop in access.loops if loop.tile)))
     for at, lower, upper in zip(access.subscripts, *box(context.program.arrays[access.array]), strict=True):
         starts = of_sizes(lower_bounds(at, access.ranges()))
         stops = [last + 1 for last in of_sizes(upper_bounds(at, access.ranges()))]
         own = set(sizes_in(lower, upper))
-        yield (
-            (lower, *(start for start in starts if not own.issuperset(sizes_in(start)))),
-            (upper, *(stop for stop in stops if not own.issuperset(sizes_in(stop)))),
-        )
+        limits = [end for end in starts + stops if not own.issuperset(sizes_in(end))]
+        limits = [end for end in limits if tiles.isdisjoint(sizes_in(end))]
+        yield (lower, *filter(limits.__contains__, starts)), (upper, *filter(limits.__contains__, stops))
 
 
 def _room(starts: Sequence[Affine], stops: Sequence[Affine]) -> Expr:

@@ -187,6 +187,8 @@ def _stage(context: Context, step: Step, name: str, overrides: Overrides, rounds
             )
             best = build.op("min", time, best)
     decision = Store(f"#{name}.variant", (), chosen), Store(f"#{name}.workers", (), workers)
+    lengths = (length for variant in kept for sharing in variant.sharings for length, _, _ in sharing.axes)
+    assert set(sizes_in(*lengths)).isdisjoint(sizes_in(chosen, workers)), "tiles are cut after the choice"
     return LoweredStage(step, tuple(kept), decision, *(size(store.array) for store in decision))
 
 
