@@ -8,24 +8,22 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import replace
 
 from llvmlite import ir
 
 from einc.compiler.cpu import allocation, progress
 from einc.compiler.cpu.carried import read_back
 from einc.compiler.cpu.clock import read_clock
-from einc.compiler.cpu.code import I64, LANE, Code, Lanes, Values, repeat, smaller, stored_type
+from einc.compiler.cpu.code import I64, Code, Lanes, Values, repeat, smaller
 from einc.compiler.cpu.code_size import is_written_out
 from einc.compiler.cpu.instructions import llvm_type
-from einc.compiler.cpu.memory import load_cells, store_cells
 from einc.compiler.cpu.scan_loop import ScanLoop
-from einc.compiler.cpu.transposing import copy_rows, load_records, store_records
+from einc.compiler.cpu.tile_copies import TileCopies, are_one_row
 from einc.compiler.cpu.values import Emitter
 from einc.compiler.cpu.wide_loops import Instance, WideLoop
 from einc.compiler.ir import build
 from einc.compiler.ir.equations import Program
-from einc.compiler.ir.expressions import FALSE, TRUE, Affine, Expr, Op, Read, Select, Variable, index, integer
+from einc.compiler.ir.expressions import FALSE, TRUE, Affine, Expr, Op, Read, Select, Variable, integer
 from einc.compiler.ir.intervals import upper_bounds
 from einc.compiler.ir.loops import (
     Advance,
@@ -72,10 +70,12 @@ class Statements:
                     self._if(statement, instances)
                 case For(order="transposed") if self.code.lanes.are_leading:
                     for instance in instances:
-                        self._transposed(statement, instance)
-                case For(body=(For(order="transposed") as fields,)) if self._are_one_row(statement, fields):
+                        self._copies(instance).of_rows(statement)
+                case For(body=(For(order="transposed") as fields,)) if are_one_row(
+                    self.memory, statement, fields
+                ):
                     for instance in instances:
-                        self._transposed_records(statement, fields, instance)
+                        self._copies(instance).of_records(statement, fields)
                 case For():
                     self._for(statement, instances)
                 case Advance(array):
@@ -108,6 +108,9 @@ class Statements:
         unrolled = self.memory.unrolled
         moved = {name: unrolled.get(name, Affine(((name, 1),))) + shift for name, shift in instance.items()}
         return substitute(substitute(expr, self._derived), {**unrolled, **moved})
+
+    def _copies(self, instance: Instance) -> TileCopies:
+        return TileCopies(self.memory, lambda expr: self._at(expr, instance))
 
     def _value(self, expr: Expr) -> ir.Value:
         return self.emitter.values([self._at(expr, {})])[0]
@@ -299,70 +302,6 @@ class Statements:
         else:
             first, end = self.emitter.values([start, stop])
             wide.emit(first, end, count)
-
-    def _are_one_row(self, records: For, fields: For) -> bool:
-        """Whether the cells that two loops copy follow each other, both in the rows and in the tile."""
-        (copy,) = fields.body
-        assert isinstance(copy, Store) and isinstance(copy.value, Read)
-        count, last = literal_count(fields.start, fields.stop), (index(records.index), index(fields.index))
-        buffers = [self.memory.buffer(array) for array in (copy.array, copy.value.array)]
-        return (
-            self.code.lanes.are_leading
-            and records.width == 1
-            and count is not None
-            and copy.subscripts[-2:] == copy.value.subscripts[-2:] == last
-            and all(buffer.extents[-1 - buffer.padded] == integer(count) for buffer in buffers)
-        )
-
-    def _transposed_records(self, records: For, fields: For, instance: Instance) -> None:
-        count = build.op("sub", records.stop, records.start)
-        stop = build.op(
-            "add", fields.start, build.op("mul", count, build.op("sub", fields.stop, fields.start))
-        )
-        with self.code.scope():
-            self.code.bind(records.index, self._value(records.start))
-            self._transposed(replace(fields, stop=stop), instance)
-
-    def _transposed(self, loop: For, instance: Instance) -> None:
-        code, memory = self.code, self.memory
-        (copy,) = loop.body
-        assert isinstance(copy, Store) and isinstance(copy.value, Read)
-        target = Read(copy.array, copy.subscripts, copy.value.dtype)
-        into_tile = memory.buffer(copy.array).padded
-        tile, rows = (target, copy.value) if into_tile else (copy.value, target)
-
-        def address(cell: Read, column: int, lane: int = 0) -> ir.Value:
-            along = {Variable(loop.index): build.op("add", loop.start, integer(column))}
-            return memory.address(
-                cell.array, tuple(self._at(substitute(at, along), instance) for at in cell.subscripts), lane
-            )
-
-        fields = literal_count(loop.start, loop.stop)
-        are_records = fields is not None and memory.buffer(rows.array).extents[-1] == integer(fields)
-        if (
-            fields
-            and are_records
-            and fields <= code.lanes.width
-            and LANE in variables(self._at(rows.subscripts[-2], instance))
-        ):
-            places = [address(tile, field) for field in range(fields)]
-            if into_tile:
-                for place, vector in zip(
-                    places, load_records(code, rows.dtype, address(rows, 0), fields), strict=True
-                ):
-                    store_cells(code.builder, place, vector, None)
-            else:
-                cells = stored_type(rows.dtype, code.lanes.width)
-                store_records(
-                    code, address(rows, 0), [load_cells(code.builder, at, cells, None) for at in places]
-                )
-            return
-        length = self._value(build.op("sub", loop.stop, loop.start))
-        in_rows, in_tile = (
-            [address(rows, 0, lane) for lane in (0, 1)],
-            [address(tile, column) for column in (0, 1)],
-        )
-        copy_rows(code, rows.dtype, into_tile, in_rows, in_tile, length)
 
 
 def _eagerly(condition: Expr) -> Expr:

@@ -203,9 +203,7 @@ class NestBuilder:
             if high != low + 1
         )
         copies = 4 if nodes <= 120 else 2 if nodes <= 300 else 1
-        if any(_shares_operands(compute, lane) for compute in members):
-            copies = min(copies, 2)
-        if written_out:
+        if written_out or any(_shares_operands(compute, lane) for compute in members):
             copies = min(copies, 2)
         return Tile(lane, lanes_for(machine, *bodies), copies)
 
