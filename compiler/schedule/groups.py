@@ -93,9 +93,13 @@ class Grouping:
         """The axes along which every read among `equations` is at the reader's own position."""
         edges = self.edges_within(equations)
         seed = equations[-1].family
-        found = (self._spread({seed: axis}, edges) for axis in self.free[seed])
         families = {equation.family for equation in equations}
-        return [axis for axis in found if axis is not None and families <= axis.keys()]
+        found: list[Axis] = []
+        for axis in (self._spread({seed: own}, edges) for own in self.free[seed]):
+            # Both axes of a diagonal lead to one axis of its reader, which only one loop can take.
+            if axis and families <= axis.keys() and all(axis.items().isdisjoint(a.items()) for a in found):
+                found.append(axis)
+        return found
 
     def shared_axes(self, group: Group) -> list[Axis]:
         """The independent axes for the group's loops."""
@@ -103,6 +107,7 @@ class Grouping:
         return axes[:1] if group.by_rows else axes
 
     def _spread(self, axis: dict[str, int], edges: Sequence[Dependence]) -> Axis | None:
+        """Unlike `order.alignments`, it asks the solver nothing: each trial of a fusion comes here."""
         pending = list(edges)
         while reached := [e for e in pending if e.writer.family in axis or e.reader.family in axis]:
             pending = [e for e in pending if e.writer.family not in axis and e.reader.family not in axis]

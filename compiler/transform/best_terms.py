@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from einc.compiler.ir.equations import Equation, Program
 from einc.compiler.ir.expressions import TRUE, Check, Expr, Reduce, Variable
-from einc.compiler.ir.traversal import replaced, substitute, walk
+from einc.compiler.ir.traversal import free_indices, replaced, substitute, walk
 from einc.compiler.transform.editing import with_bodies
 
 
@@ -20,9 +20,9 @@ def _with_extremes(equation: Equation) -> Expr:
     extremes: dict[Expr, Expr] = {}
     for node in walk(equation.body):
         match node:
-            # The check is that there are terms at all.
+            # The check is that there are terms. One without the index may also stand where there are none.
             case Check(_, Reduce("argmax" | "argmin" as finder, name, where=where) as search) if (
-                where == TRUE
+                where == TRUE and name in free_indices(search.body)
             ):
                 extreme = replace(search, reducer="max" if finder == "argmax" else "min")
                 extremes[substitute(search.body, {Variable(name): node})] = replace(node, value=extreme)

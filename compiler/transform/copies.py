@@ -14,6 +14,7 @@ from einc.compiler.ir.equations import Equation, Family, Program
 from einc.compiler.ir.expressions import Affine, Expr, Read, Variable, index
 from einc.compiler.ir.traversal import reads, rewrite, substitute
 from einc.compiler.transform.editing import recurrences, uses, with_bodies
+from einc.compiler.transform.naming import unshadowed
 
 
 def absorb_copies(program: Program) -> Program:
@@ -38,7 +39,7 @@ def absorb_copies(program: Program) -> Program:
                 continue
             pieces = tuple(_pieces(facts, copy, source))
             equations = (new for old in target.equations for new in (pieces if old is copy else (old,)))
-            families[target.name] = replace(target, equations=tuple(equations))
+            families[target.name] = unshadowed(replace(target, equations=tuple(equations)))
             for reader in {target.name if other is source else other.name for other in others}:
                 families[reader] = _redirected(families[reader], copy, target)
                 graph.add_edge(target.name, reader)

@@ -16,6 +16,7 @@ from einc.compiler.ir.expressions import Affine, Check, Expr, Read, Reduce, Vari
 from einc.compiler.ir.intervals import reads_in_reductions
 from einc.compiler.ir.traversal import free_indices, reads, replaced, substitute, walk
 from einc.compiler.transform.editing import between, recurrences, with_bodies
+from einc.compiler.transform.naming import unshadowed
 from einc.runtime.signature import ITEM_BYTES
 
 
@@ -78,7 +79,9 @@ def _without(program: Program, table: Family, reader: Equation, read: Read) -> P
     if value is None:
         return program
     families = {name: family for name, family in program.families.items() if name != table.name}
-    families[reader.family] = with_bodies(
-        families[reader.family], lambda e: replaced(e.body, {read: value}) if e is reader else e.body
+    families[reader.family] = unshadowed(
+        with_bodies(
+            families[reader.family], lambda e: replaced(e.body, {read: value}) if e is reader else e.body
+        )
     )
     return replace(program, families=families)

@@ -1,6 +1,6 @@
 """Names for the families that a transformation adds, and for their indices."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
 from einc.compiler.ir.equations import Family
@@ -23,15 +23,20 @@ def with_index(node: Reduce, name: str) -> Reduce:
 
 
 def unshadowed(family: Family) -> Family:
-    """No reduction has an index of the family, or that of a reduction inside it."""
+    """Proofs know an index by its name, so a pass that moves a reduction among other indices needs this."""
+    return with_bodies(family, lambda equation: apart_from(equation.body, family.indices))
+
+
+def apart_from(body: Expr, indices: Collection[str]) -> Expr:
+    """No reduction has one of these indices, or that of a reduction inside it."""
 
     def rename(node: Expr) -> Expr:
         if not isinstance(node, Reduce):
             return node
-        taken = free_indices(node).union(_reduced_in(node.body, node.where), family.indices)
+        taken = free_indices(node).union(_reduced_in(node.body, node.where), indices)
         return with_index(node, fresh_name(node.index, taken.__contains__)) if node.index in taken else node
 
-    return with_bodies(family, lambda equation: rewrite(equation.body, rename))
+    return rewrite(body, rename)
 
 
 def _reduced_in(*roots: Expr) -> set[str]:

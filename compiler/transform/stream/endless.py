@@ -28,6 +28,7 @@ from einc.compiler.ir.expressions import (
 )
 from einc.compiler.ir.traversal import children, reads, rewrite, sizes_in, substitute, walk
 from einc.compiler.transform.extraction import Extractor, Scope
+from einc.compiler.transform.naming import apart_from
 from einc.compiler.transform.stream import refusals
 from einc.compiler.transform.stream.families import with_item
 from einc.compiler.transform.stream.growth import Growth
@@ -98,7 +99,8 @@ class Endless:
             else:
                 raise self._at_the_end(family, equation)
         scope = replace(self.extractor.scope(equation), domain=(*domain, *present))
-        body = self.extractor.visit(self._with_steps_only(equation.body, equation), scope, self._decided)
+        body = apart_from(self._with_steps_only(equation.body, equation), family.indices)
+        body = self.extractor.visit(body, scope, self._decided)
         if use := self._use_of_the_length(body):
             raise refusal(
                 refusals.NEEDS_THE_END, self._program, equation, next(iter(self._timed_reads(use)), None)
