@@ -28,7 +28,7 @@ from einc.compiler.ir.traversal import sizes_in
 from einc.compiler.schedule.cuts import Cuts
 from einc.compiler.schedule.segments import Loop, segmented_loops
 from einc.compiler.transform.contractions import nested_sums, with_inner_sum
-from einc.compiler.transform.editing import all_sizes, between, cell, uses
+from einc.compiler.transform.editing import all_sizes, between, cell, uses, with_item
 from einc.compiler.transform.naming import redirected
 from einc.compiler.transform.prune import needed
 
@@ -89,10 +89,6 @@ def _part(whole: Program, names: Collection[str]) -> Program:
     part = replace(whole, families=families, outputs=tuple(name for name in whole.outputs if name in names))
     live = needed(replace(part, outputs=tuple(names)), uses(part))
     return limit_sizes(replace(part, families={name: f for name, f in families.items() if name in live}))
-
-
-def _with_axis(values: tuple[Affine, ...], axis: int, value: Affine) -> tuple[Affine, ...]:
-    return *values[:axis], value, *values[axis + 1 :]
 
 
 class _Segment:
@@ -235,7 +231,7 @@ def _unnamed(family: Family) -> Family:
 
 
 def _narrowed(family: Family, axis: int, start: Affine, stop: Affine) -> Family:
-    lower, upper = _with_axis(family.lower, axis, start), _with_axis(family.upper, axis, stop)
+    lower, upper = with_item(family.lower, axis, start), with_item(family.upper, axis, stop)
     return replace(
-        family, lower=lower, upper=upper, shape=_with_axis(family.shape, axis, stop - start), partial=True
+        family, lower=lower, upper=upper, shape=with_item(family.shape, axis, stop - start), partial=True
     )

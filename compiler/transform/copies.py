@@ -11,9 +11,9 @@ from dataclasses import replace
 
 from einc.compiler.analysis.facts import Facts
 from einc.compiler.ir.equations import Equation, Family, Program
-from einc.compiler.ir.expressions import Affine, Expr, Read, Variable, index
-from einc.compiler.ir.traversal import reads, rewrite, substitute
-from einc.compiler.transform.editing import recurrences, uses, with_bodies
+from einc.compiler.ir.expressions import Affine, Read, Variable, index
+from einc.compiler.ir.traversal import reads, substitute
+from einc.compiler.transform.editing import recurrences, uses, with_reads
 from einc.compiler.transform.naming import unshadowed
 
 
@@ -70,12 +70,10 @@ def _redirected(reader: Family, copy: Equation, target: Family) -> Family:
     assert isinstance(copied, Read)
     order = [copied.subscripts.index(index(name)) for name in target.indices]
 
-    def rule(node: Expr) -> Expr:
-        if not isinstance(node, Read) or node.array != copied.array:
-            return node
-        return Read(target.name, tuple(node.subscripts[axis] for axis in order), node.dtype, node.span)
+    def from_the_copy(read: Read) -> Read:
+        return replace(read, array=target.name, subscripts=tuple(read.subscripts[axis] for axis in order))
 
-    return with_bodies(reader, lambda equation: rewrite(equation.body, rule))
+    return with_reads(reader, {copied.array}, from_the_copy)
 
 
 def _renaming(copy: Equation, source: Family) -> dict[Variable, Affine]:

@@ -1,17 +1,21 @@
 """Small things that several passes do to a program."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import replace
+from typing import TypeVar
 
 import networkx as nx
 
-from einc.compiler.ir.equations import Equation, Family, Input, Program
-from einc.compiler.ir.expressions import Affine, Expr, Op, Read, Reduce, index, integer
+from einc.compiler.ir import build
+from einc.compiler.ir.equations import Equation, Family, Input, Origin, Program
+from einc.compiler.ir.expressions import FALSE, TRUE, Affine, Expr, Op, Read, Reduce, Select, index, integer
 from einc.compiler.ir.intervals import ends, of_sizes
 from einc.compiler.ir.operators import OPERATORS
-from einc.compiler.ir.traversal import reads, sizes_in, walk
+from einc.compiler.ir.traversal import reads, rewrite, sizes_in, walk
+from einc.runtime.errors import Span
 
 _REDUCTION = 1000
+_Item = TypeVar("_Item")
 
 
 def box(array: Input | Family) -> tuple[tuple[Affine, ...], tuple[Affine, ...]]:
@@ -32,6 +36,36 @@ def between(names: Iterable[str], lower: Iterable[Affine], upper: Iterable[Affin
 
 def cell(array: Input | Family, names: Iterable[str]) -> Read:
     return Read(array.name, tuple(map(index, names)), array.dtype)
+
+
+def size_family(name: str, value: Expr, span: Span) -> Family:
+    return Family(name, "i64", (), (), (), (), (Equation(name, (), value, span),), Origin("", span))
+
+
+def with_item(items: tuple[_Item, ...], axis: int, item: _Item) -> tuple[_Item, ...]:
+    return (*items[:axis], item, *items[axis + 1 :])
+
+
+def indices_of(array: Input | Family) -> tuple[str, ...]:
+    return array.indices if isinstance(array, Family) else tuple(f"i{n}" for n in range(len(array.shape)))
+
+
+def whole(name: str, like: Input | Family, shape: tuple[Affine, ...], body: Expr) -> Family:
+    """A family of one equation, with the indices and the type of another array."""
+    names, zeros = indices_of(like), (integer(0),) * len(shape)
+    equation = Equation(name, between(names, zeros, shape), body, like.origin.span)
+    return Family(name, like.dtype, names, zeros, shape, shape, (equation,), like.origin)
+
+
+def conjuncts(condition: Expr) -> Iterator[Expr]:
+    """In the order of testing."""
+    match condition:
+        case Select(first, second, otherwise) if otherwise == FALSE:
+            yield from (*conjuncts(first), *conjuncts(second))
+        case Op("not", (Select(first, then, second),)) if then == TRUE:
+            yield from (*conjuncts(build.op("not", first)), *conjuncts(build.op("not", second)))
+        case _ if condition != TRUE:
+            yield condition
 
 
 def pinned(family: Family, equation: Equation) -> dict[str, Affine]:
@@ -93,6 +127,15 @@ def recurrences(program: Program) -> dict[str, frozenset[str]]:
 
 def with_bodies(family: Family, change: Callable[[Equation], Expr]) -> Family:
     return replace(family, equations=tuple(replace(e, body=change(e)) for e in family.equations))
+
+
+def with_reads(family: Family, arrays: Container[str], change: Callable[[Read], Expr]) -> Family:
+    """With each read of those arrays changed, the reads in its subscripts first."""
+
+    def rule(node: Expr) -> Expr:
+        return change(node) if isinstance(node, Read) and node.array in arrays else node
+
+    return with_bodies(family, lambda equation: rewrite(equation.body, rule))
 
 
 def arithmetic(expr: Expr) -> int:

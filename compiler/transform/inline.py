@@ -8,6 +8,7 @@ A family with one equation has that body at every cell that may be read, so the 
 import math
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
+from functools import cache
 
 import networkx as nx
 
@@ -17,8 +18,8 @@ from einc.compiler.analysis.sites import all_sites
 from einc.compiler.ir import build
 from einc.compiler.ir.equations import Family, Program
 from einc.compiler.ir.expressions import Affine, Expr, Read, Reduce, Variable
-from einc.compiler.ir.traversal import children, free_indices, reads, rewrite, substitute, walk
-from einc.compiler.transform.editing import arithmetic, pinned, recurrences, uses, with_bodies
+from einc.compiler.ir.traversal import children, free_indices, reads, substitute, walk
+from einc.compiler.transform.editing import arithmetic, pinned, recurrences, uses, with_reads
 
 _FREE_ARITHMETIC = 2
 _MOST_VISITS = 3
@@ -154,14 +155,9 @@ def _reads_in_scope(
 
 
 def _inlined(family: Family, reader: Family) -> Family:
-    bodies: dict[Expr, Expr] = {}
+    @cache
+    def body_at(read: Read) -> Expr:
+        values = dict(zip(map(Variable, family.indices), read.subscripts, strict=True))
+        return substitute(family.equations[0].body, values)
 
-    def rule(node: Expr) -> Expr:
-        if not isinstance(node, Read) or node.array != family.name:
-            return node
-        if node not in bodies:
-            values = dict(zip(map(Variable, family.indices), node.subscripts, strict=True))
-            bodies[node] = substitute(family.equations[0].body, values)
-        return bodies[node]
-
-    return with_bodies(reader, lambda equation: rewrite(equation.body, rule))
+    return with_reads(reader, {family.name}, body_at)

@@ -14,8 +14,8 @@ from einc.compiler.analysis.facts import Facts
 from einc.compiler.ir import build
 from einc.compiler.ir.equations import Family, Program
 from einc.compiler.ir.expressions import Affine, Expr, Read, Variable, integer
-from einc.compiler.ir.traversal import fresh_name, reads, rewrite, substitute
-from einc.compiler.transform.editing import recurrences, with_bodies
+from einc.compiler.ir.traversal import fresh_name, reads, substitute
+from einc.compiler.transform.editing import recurrences, with_reads
 
 _MOST_LAYERS = 8
 _Item = TypeVar("_Item")
@@ -84,10 +84,8 @@ def _split(program: Program, family: Family, axis: int) -> Program:
             origin=origin,
         )
 
-    def rule(node: Expr) -> Expr:
-        if not isinstance(node, Read) or node.array != family.name:
-            return node
-        return Read(names[node.subscripts[axis]], without(node.subscripts), node.dtype, node.span)
+    def of_a_layer(read: Read) -> Read:
+        return replace(read, array=names[read.subscripts[axis]], subscripts=without(read.subscripts))
 
-    renamed = {name: with_bodies(each, lambda e: rewrite(e.body, rule)) for name, each in families.items()}
+    renamed = {name: with_reads(each, {family.name}, of_a_layer) for name, each in families.items()}
     return replace(program, families=renamed)

@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
 from einc.compiler.ir.equations import Family
-from einc.compiler.ir.expressions import Expr, Read, Reduce, Variable, index
+from einc.compiler.ir.expressions import Expr, Reduce, Variable, index
 from einc.compiler.ir.traversal import free_indices, fresh_name, rewrite, substitute, walk
-from einc.compiler.transform.editing import with_bodies
+from einc.compiler.transform.editing import with_bodies, with_reads
 
 
 def index_names(families: Iterable[Family]) -> set[str]:
@@ -45,10 +45,4 @@ def _reduced_in(*roots: Expr) -> set[str]:
 
 def redirected(family: Family, names: Mapping[str, str]) -> Family:
     """The family reading other arrays in place of some."""
-
-    def rule(node: Expr) -> Expr:
-        if isinstance(node, Read) and node.array in names:
-            return replace(node, array=names[node.array])
-        return node
-
-    return with_bodies(family, lambda equation: rewrite(equation.body, rule))
+    return with_reads(family, names, lambda read: replace(read, array=names[read.array]))

@@ -10,10 +10,10 @@ from dataclasses import replace
 
 import networkx as nx
 
-from einc.compiler.ir.equations import Equation, Family, Program
+from einc.compiler.ir.equations import Family, Program
 from einc.compiler.ir.expressions import integer
 from einc.compiler.ir.traversal import fresh_name, sizes_in
-from einc.compiler.transform.editing import between, cell, uses
+from einc.compiler.transform.editing import cell, indices_of, uses, whole
 
 
 def separate_outputs(program: Program, kept_whole: Collection[str] = ()) -> Program:
@@ -31,15 +31,7 @@ def separate_outputs(program: Program, kept_whole: Collection[str] = ()) -> Prog
         direct = unread or (name in kept_whole and name not in before_allocation and bool(zeros))
         if not (fits and direct and name not in outputs):
             name = fresh_name(f"{name}.out", lambda taken: taken in families or taken in program.arrays)
-            indices = (
-                array.indices if isinstance(array, Family) else tuple(f"i{n}" for n in range(len(zeros)))
-            )
-            copy = Equation(
-                name, between(indices, zeros, array.shape), cell(array, indices), array.origin.span
-            )
-            origin = replace(array.origin, name="")
-            families[name] = Family(
-                name, array.dtype, indices, zeros, array.shape, array.shape, (copy,), origin
-            )
+            copy = whole(name, array, array.shape, cell(array, indices_of(array)))
+            families[name] = replace(copy, origin=replace(array.origin, name=""))
         outputs.append(name)
     return replace(program, families=families, outputs=tuple(outputs))

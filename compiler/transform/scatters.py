@@ -9,16 +9,17 @@ terms come one step at a time, and each is *pushed* to its cell as soon as it is
     dh[t] = dy[t] + sum[s in t + 1..T](dh[s]) where parent[s] == t
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from einc.compiler.ir import build
 from einc.compiler.ir.equations import Program
-from einc.compiler.ir.expressions import FALSE, TRUE, Affine, Expr, Op, Reduce, Select, index
+from einc.compiler.ir.expressions import TRUE, Affine, Expr, Op, Reduce, Select, index
 from einc.compiler.ir.intervals import Range, operands_of
 from einc.compiler.ir.operators import is_float
 from einc.compiler.ir.traversal import free_indices, walk
 from einc.compiler.transform.contractions import nested_sums, with_inner_sum
+from einc.compiler.transform.editing import conjuncts
 from einc.compiler.transform.extraction import Extractor, Scope
 
 
@@ -75,10 +76,10 @@ def _with_any_ranges(node: Expr, indices: Collection[str]) -> Scatter | None:
     sums = nested_sums(node)
     if not sums or len({inner.index for inner in sums} | set(indices)) < len(sums) + len(indices):
         return None
-    conditions = [part for inner in sums for part in _conjuncts(inner.where)]
+    conditions = [part for inner in sums for part in conjuncts(inner.where)]
     term = sums[-1].body
     while (split := _zero_unless(term)) is not None:
-        conditions += _conjuncts(split[0])
+        conditions += conjuncts(split[0])
         term = split[1]
     summed = {inner.index for inner in sums}
     targets: dict[str, Expr] = {}
@@ -100,14 +101,6 @@ def _with_any_ranges(node: Expr, indices: Collection[str]) -> Scatter | None:
         return None
     term = build.select(build.all_of(conditions), term, build.const(0, term.dtype))
     return Scatter(ranges, build.all_of(guards), targets, term)
-
-
-def _conjuncts(condition: Expr) -> Iterator[Expr]:
-    if isinstance(condition, Select) and condition.otherwise == FALSE:
-        yield from _conjuncts(condition.condition)
-        yield from _conjuncts(condition.then)
-    elif condition != TRUE:
-        yield condition
 
 
 def _zero_unless(term: Expr) -> tuple[Expr, Expr] | None:

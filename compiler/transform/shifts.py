@@ -14,10 +14,10 @@ import networkx as nx
 from einc.compiler.analysis.facts import Facts
 from einc.compiler.ir import build
 from einc.compiler.ir.equations import Family, Program
-from einc.compiler.ir.expressions import Affine, Expr, Read, Variable, index, integer
+from einc.compiler.ir.expressions import Affine, Read, Variable, index, integer
 from einc.compiler.ir.intervals import reads_in_reductions
-from einc.compiler.ir.traversal import reads, rewrite, substitute
-from einc.compiler.transform.editing import recurrences, uses, with_bodies
+from einc.compiler.ir.traversal import reads, substitute
+from einc.compiler.transform.editing import recurrences, uses, with_item, with_reads
 from einc.compiler.transform.timelines import Timelines
 
 # An axis, and whether it runs in reverse.
@@ -121,11 +121,8 @@ def _shifted(family: Family, axis: int, shift: int) -> Family:
 
 
 def _reading_shifted(reader: Family, name: str, axis: int, shift: int) -> Family:
-    def rule(node: Expr) -> Expr:
-        if not isinstance(node, Read) or node.array != name:
-            return node
-        subscripts = list(node.subscripts)
-        subscripts[axis] = build.op("sub", subscripts[axis], integer(shift))
-        return replace(node, subscripts=tuple(subscripts))
+    def shifted(read: Read) -> Read:
+        at = build.op("sub", read.subscripts[axis], integer(shift))
+        return replace(read, subscripts=with_item(read.subscripts, axis, at))
 
-    return with_bodies(reader, lambda equation: rewrite(equation.body, rule))
+    return with_reads(reader, {name}, shifted)

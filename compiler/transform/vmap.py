@@ -30,7 +30,7 @@ from einc.compiler.ir.expressions import (
 )
 from einc.compiler.ir.traversal import fresh_name, reads, rewrite, sizes_in, substitute
 from einc.compiler.transform.derivative.shortening import uses_but_for_ceilings
-from einc.compiler.transform.editing import all_sizes, between, box, cell, with_bodies
+from einc.compiler.transform.editing import all_sizes, between, box, cell, size_family, with_bodies
 from einc.compiler.transform.naming import index_names
 from einc.compiler.transform.prune import prune
 from einc.runtime.errors import Diagnostic, error
@@ -87,8 +87,7 @@ class _Batch:
         (first, axis), *others = self._given.items()
         (length,) = sizes_in(self._length)
         span = program.arrays[first].origin.span
-        definition = Equation(length, (), Dim(first, axis), span)
-        self._families[length] = Family(length, "i64", (), (), (), (), (definition,), Origin("", span))
+        self._families[length] = size_family(length, Dim(first, axis), span)
         self._families |= {name: self._family(family) for name, family in program.families.items()}
         checks = [self._same_length(first, *other) for other in others]
         checks += self._still_on_sizes(program.checks)

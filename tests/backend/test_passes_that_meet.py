@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import einc
 from einc.compiler.ir.evaluator import evaluate
 from einc.compiler.pipeline import optimise
 from tests.analysis.sources import analysed
@@ -55,3 +56,13 @@ def test_a_diagonal_is_read_before_its_matrix_is_defined():
         return np.linalg.matrix_power(0.5 * x * x.T, 3).sum(axis=1)
 
     check(source, reference, [(noise(n, n),) for n in (1, 3, 19)], reaches="time along t")
+
+
+def test_a_sum_over_the_first_step_keeps_its_index_in_a_stream():
+    source = """pub fn f(x: [float; T, N]) {
+        let first[j in 0..N] = x[0, j] * sum[i in 0..N](x[0, mod(i - 1, N)])
+        let y[t in 0..T, i in 0..N] = x[t, i] + first[i]
+        y
+    }"""
+    stream = einc.compile(source).f.stream("T")
+    assert [stream(step[None]).tolist() for step in (X, 2 * X)] == [[[8, 16, 32]], [[9, 18, 36]]]

@@ -13,11 +13,18 @@ from einc.compiler.analysis.facts import Facts
 from einc.compiler.analysis.regions import Regions, own_extent
 from einc.compiler.ir import build
 from einc.compiler.ir.equations import Equation, Family, Input, Program
-from einc.compiler.ir.expressions import TRUE, Affine, Check, Dim, Expr, Read, Variable, index, integer, size
+from einc.compiler.ir.expressions import TRUE, Affine, Check, Dim, Read, Variable, index, integer, size
 from einc.compiler.ir.operators import is_float
-from einc.compiler.ir.traversal import fresh_name, rewrite, sizes_in
+from einc.compiler.ir.traversal import fresh_name, sizes_in
 from einc.compiler.transform.derivative.shortening import uses_but_for_ceilings
-from einc.compiler.transform.editing import all_sizes, between, cell, uses, with_bodies
+from einc.compiler.transform.editing import (
+    all_sizes,
+    between,
+    cell,
+    size_family,
+    uses,
+    with_reads,
+)
 from einc.compiler.transform.histories import is_worth_replaying, long_axes, long_loops
 from einc.compiler.transform.prune import prune
 from einc.runtime.errors import Diagnostic
@@ -126,14 +133,12 @@ def backward_part(primal: Program, joint: Program, kept: Sequence[str]) -> Progr
         else:
             moved[name] = given.name, family.lower
 
-    def from_kept(node: Expr) -> Expr:
-        if not isinstance(node, Read) or node.array not in moved:
-            return node
-        name, lower = moved[node.array]
-        subscripts = tuple(build.op("sub", at, low) for at, low in zip(node.subscripts, lower, strict=True))
-        return replace(node, array=name, subscripts=subscripts)
+    def from_kept(read: Read) -> Read:
+        name, lower = moved[read.array]
+        subscripts = tuple(build.op("sub", at, low) for at, low in zip(read.subscripts, lower, strict=True))
+        return replace(read, array=name, subscripts=subscripts)
 
-    families = {n: with_bodies(f, lambda e: rewrite(e.body, from_kept)) for n, f in families.items()}
+    families = {name: with_reads(family, moved, from_kept) for name, family in families.items()}
     count = len(primal.inputs)
     ports = (*joint.inputs[:count], *inputs, *joint.inputs[count:])
     return prune(replace(joint, inputs=ports, families=families, checks=(*joint.checks, *checks)))
@@ -152,9 +157,8 @@ def _lengths(family: Family, families: dict[str, Family], facts: Facts) -> tuple
         length = upper - lower
         if not facts.holds(length):
             name = fresh_name(f"{family.name}.length", families.__contains__)
-            equation = Equation(name, (), build.op("max", length, integer(0)), family.origin.span)
-            origin = replace(family.origin, name="", enclosing=0, binders=())
-            families[name], length = Family(name, "i64", (), (), (), (), (equation,), origin), size(name)
+            families[name] = size_family(name, build.op("max", length, integer(0)), family.origin.span)
+            length = size(name)
         lengths.append(length)
     return tuple(lengths)
 

@@ -1,7 +1,7 @@
 """The derivative of each kind of node with respect to its operands, for both modes."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import NamedTuple, TypeAlias
@@ -12,6 +12,7 @@ from einc.compiler.ir.expressions import TRUE, Check, Expr, Op, Reduce, Select, 
 from einc.compiler.ir.intervals import Range
 from einc.compiler.ir.operators import is_float
 from einc.compiler.ir.traversal import free_indices, fresh_name
+from einc.compiler.transform.contractions import nested_sums
 from einc.compiler.transform.naming import with_index
 
 # The operators whose derivative can be infinite or NaN at finite operands.
@@ -176,19 +177,13 @@ def _log_sum(node: Op) -> list[Link]:
     """`log(sum(exp(x - shift))) + shift` does not change with the shift, nor with a term of `-inf`."""
     match node:
         case Op("add", (Op("log", (Reduce("sum") as total,)), shift)):
-            levels = list(_nested_sums(total))
+            levels = nested_sums(total)
             match levels[-1].body:
                 case Op("exp", (Op("sub", (term, same)),)) as weight if same == shift:
                     if free_indices(shift).isdisjoint(level.index for level in levels):
                         path = (*(step for level in levels for step in _terms(level)), _possible(term))
                         return [Link(term, op("mul", weight, op("div", _like(1, node), total)), path=path)]
     return []
-
-
-def _nested_sums(node: Expr) -> Iterator[Reduce]:
-    while isinstance(node, Reduce) and node.reducer == "sum":
-        yield node
-        node = node.body
 
 
 def _other_factors(node: Reduce) -> Expr:

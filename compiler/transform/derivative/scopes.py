@@ -11,14 +11,10 @@ from einc.compiler.ir import build
 from einc.compiler.ir.build import op
 from einc.compiler.ir.equations import Equation, Family
 from einc.compiler.ir.expressions import (
-    FALSE,
-    TRUE,
     Affine,
     Expr,
-    Op,
     Reduce,
     Reducer,
-    Select,
     Variable,
     index,
     integer,
@@ -34,6 +30,7 @@ from einc.compiler.ir.intervals import (
     upper_bounds,
 )
 from einc.compiler.ir.traversal import free_indices, substitute
+from einc.compiler.transform.editing import conjuncts
 
 
 @dataclass(frozen=True)
@@ -90,7 +87,7 @@ class Scope:
 
     def under(self, condition: Expr) -> "Scope":
         scope = self
-        for part in _conjuncts(condition):
+        for part in conjuncts(condition):
             constraints = as_constraints(part)
             if constraints is not None:
                 scope = scope.within(constraints)
@@ -253,13 +250,3 @@ def _floor(value: Affine, divisor: int) -> Expr:
     if divisor.bit_count() == 1:
         return op("shr", value, integer(divisor.bit_length() - 1))
     return op("quot", op("sub", value, op("mod", value, integer(divisor))), integer(divisor))
-
-
-def _conjuncts(condition: Expr) -> Iterator[Expr]:
-    match condition:
-        case Select(first, second, otherwise) if otherwise == FALSE:
-            yield from (*_conjuncts(first), *_conjuncts(second))
-        case Op("not", (Select(first, then, second),)) if then == TRUE:
-            yield from (*_conjuncts(op("not", first)), *_conjuncts(op("not", second)))
-        case _:
-            yield condition

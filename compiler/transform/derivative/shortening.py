@@ -24,8 +24,17 @@ from einc.compiler.ir.build import op
 from einc.compiler.ir.equations import Equation, Family, Origin, Program
 from einc.compiler.ir.expressions import TRUE, Affine, Expr, Read, Reduce, Variable, index, integer, size
 from einc.compiler.ir.intervals import greatest, least
-from einc.compiler.ir.traversal import free_indices, fresh_name, reads, rewrite
-from einc.compiler.transform.editing import all_sizes, between, cell, recurrences, uses, with_bodies
+from einc.compiler.ir.traversal import free_indices, fresh_name, reads
+from einc.compiler.transform.editing import (
+    all_sizes,
+    between,
+    cell,
+    recurrences,
+    size_family,
+    uses,
+    with_item,
+    with_reads,
+)
 from einc.compiler.transform.histories import is_worth_replaying
 from einc.compiler.transform.naming import redirected
 
@@ -128,9 +137,7 @@ class _Stopping:
             name = fresh_name(
                 f"{self.flag.name}.{role}", lambda n: n in families or n in self._program.arrays
             )
-            span = self.flag.origin.span
-            equations = (Equation(name, (), value, span),)
-            families[name] = Family(name, "i64", (), (), (), (), equations, Origin("", span), ceiling=ceiling)
+            families[name] = replace(size_family(name, value, self.flag.origin.span), ceiling=ceiling)
             return name
 
         steps = self._steps_taken(trial)
@@ -142,25 +149,21 @@ class _Stopping:
         end = size(define("end", least([wanted, latest])))
         clamped: dict[Expr, Expr] = {}
 
-        def rule(node: Expr) -> Expr:
-            if not isinstance(node, Read) or node.array not in self.axes:
-                return node
-            axis = self.axes[node.array]
-            at = node.subscripts[axis]
+        def before_the_end(read: Read) -> Read:
+            axis = self.axes[read.array]
+            at = read.subscripts[axis]
             if at not in clamped:
                 value = op("min" if self._sign > 0 else "max", at, end * self._sign)
                 clamped[at] = (
                     value if free_indices(at) or not isinstance(at, Affine) else size(define("at", value))
                 )
-            return replace(
-                node, subscripts=(*node.subscripts[:axis], clamped[at], *node.subscripts[axis + 1 :])
-            )
+            return replace(read, subscripts=with_item(read.subscripts, axis, clamped[at]))
 
         for name, family in list(families.items()):
             if name in self.axes:
                 families[name] = self._ending(family, end)
             else:
-                families[name] = with_bodies(family, lambda equation: rewrite(equation.body, rule))
+                families[name] = with_reads(family, self.axes, before_the_end)
 
     def _ends(self, family: Family) -> tuple[Affine, Affine]:
         """Its first step and its last."""

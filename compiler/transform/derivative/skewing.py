@@ -11,10 +11,10 @@ from itertools import combinations
 
 from einc.compiler.analysis.facts import Facts
 from einc.compiler.ir import build
-from einc.compiler.ir.equations import Equation, Family, Origin, Program
+from einc.compiler.ir.equations import Family, Program
 from einc.compiler.ir.expressions import Affine, Expr, Read, Variable, index, size
-from einc.compiler.ir.traversal import free_indices, fresh_name, rewrite, substitute
-from einc.compiler.transform.editing import with_bodies
+from einc.compiler.ir.traversal import free_indices, fresh_name, substitute
+from einc.compiler.transform.editing import size_family, with_item, with_reads
 
 
 def skewed(program: Program, names: Collection[str], facts: Facts) -> Program:
@@ -48,18 +48,13 @@ def _skew(
     families: dict[str, Family], family: Family, row: int, column: int, low: Affine, high: Affine
 ) -> None:
     def define(role: str, value: Expr) -> Affine:
-        name, span = fresh_name(f"{family.name}.{role}", families.__contains__), family.origin.span
-        families[name] = Family(
-            name, "i64", (), (), (), (), (Equation(name, (), value, span),), Origin("", span)
-        )
+        name = fresh_name(f"{family.name}.{role}", families.__contains__)
+        families[name] = size_family(name, value, family.origin.span)
         return size(name)
 
-    def rule(node: Expr) -> Expr:
-        if not isinstance(node, Read) or node.array != family.name:
-            return node
-        subscripts = list(node.subscripts)
-        subscripts[column] = build.op("sub", subscripts[column], subscripts[row])
-        return replace(node, subscripts=tuple(subscripts))
+    def from_the_diagonal(read: Read) -> Read:
+        at = build.op("sub", read.subscripts[column], read.subscripts[row])
+        return replace(read, subscripts=with_item(read.subscripts, column, at))
 
     # The band may be far wider than the table.
     lower, upper = list(family.lower), list(family.upper)
@@ -74,4 +69,4 @@ def _skew(
     )
     families[family.name] = replace(family, lower=tuple(lower), upper=tuple(upper), equations=equations)
     for name, reader in families.items():
-        families[name] = with_bodies(reader, lambda equation: rewrite(equation.body, rule))
+        families[name] = with_reads(reader, {family.name}, from_the_diagonal)

@@ -16,14 +16,13 @@ from einc.compiler.ir import build
 from einc.compiler.ir.equations import Input, Program
 from einc.compiler.ir.expressions import TRUE, Affine, Check, Dim
 from einc.compiler.ir.traversal import fresh_name, sizes_in
-from einc.compiler.transform.editing import cell
+from einc.compiler.transform.editing import cell, size_family, whole
 from einc.compiler.transform.filters import filters_to_ranges
 from einc.compiler.transform.prune import prune
 from einc.compiler.transform.stream.chunks import Carried, Chunk
 from einc.compiler.transform.stream.clock import clocked
 from einc.compiler.transform.stream.draft import Draft
 from einc.compiler.transform.stream.endless import Endless
-from einc.compiler.transform.stream.families import size_family, whole
 from einc.compiler.transform.stream.growth import Growth
 from einc.compiler.transform.stream.history import history
 from einc.compiler.transform.stream.preparation import Split, split

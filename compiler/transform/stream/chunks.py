@@ -16,9 +16,9 @@ from einc.compiler.ir import build
 from einc.compiler.ir.equations import Equation, Family, Input, Program
 from einc.compiler.ir.expressions import Affine, Expr, Read, Variable, index
 from einc.compiler.ir.traversal import children, reads, substitute, with_children
-from einc.compiler.transform.editing import between, box
+from einc.compiler.transform.editing import between, box, indices_of, whole, with_item
 from einc.compiler.transform.stream.draft import Draft
-from einc.compiler.transform.stream.families import affines, indices_of, rewritten_family, whole, with_item
+from einc.compiler.transform.stream.families import affines, rewritten_family
 from einc.compiler.transform.stream.growth import Growth
 from einc.compiler.transform.stream.history import History
 from einc.compiler.transform.stream.lines import ZERO

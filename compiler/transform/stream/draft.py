@@ -8,8 +8,9 @@ from einc.compiler.ir import build
 from einc.compiler.ir.equations import Family, Input, Origin, Program
 from einc.compiler.ir.expressions import TRUE, Affine, Check, Dim, Expr, Variable, integer, size
 from einc.compiler.ir.traversal import fresh_name, substitute, variables
+from einc.compiler.transform.editing import size_family, with_item
 from einc.compiler.transform.stream.endless import is_about_the_whole
-from einc.compiler.transform.stream.families import affines, rewritten_family, size_family, with_item
+from einc.compiler.transform.stream.families import affines, rewritten_family
 from einc.compiler.transform.stream.growth import Growth
 from einc.runtime.errors import Diagnostic
 from einc.runtime.signature import DType

@@ -27,10 +27,10 @@ from einc.compiler.ir.expressions import (
     size,
 )
 from einc.compiler.ir.traversal import children, reads, rewrite, sizes_in, substitute, walk
+from einc.compiler.transform.editing import with_item
 from einc.compiler.transform.extraction import Extractor, Scope
 from einc.compiler.transform.naming import apart_from
 from einc.compiler.transform.stream import refusals
-from einc.compiler.transform.stream.families import with_item
 from einc.compiler.transform.stream.growth import Growth
 from einc.compiler.transform.stream.reading import scoped_reads
 from einc.compiler.transform.stream.refusals import refusal

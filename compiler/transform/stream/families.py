@@ -1,12 +1,10 @@
-"""Small ways to rewrite and make families."""
+"""Changes to every expression of a program or a family, its sizes included."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from einc.compiler.ir.equations import Equation, Family, Input, Origin, Program
-from einc.compiler.ir.expressions import Affine, Check, Expr, integer
-from einc.compiler.transform.editing import between
-from einc.runtime.errors import Span
+from einc.compiler.ir.equations import Family, Program
+from einc.compiler.ir.expressions import Affine, Check, Expr
 
 
 def rewritten(program: Program, change: Callable[[Expr], Expr]) -> Program:
@@ -36,21 +34,3 @@ def affines(values: Iterable[Expr]) -> tuple[Affine, ...]:
         assert isinstance(value, Affine)
         found.append(value)
     return tuple(found)
-
-
-def size_family(name: str, value: Expr, span: Span) -> Family:
-    return Family(name, "i64", (), (), (), (), (Equation(name, (), value, span),), Origin("", span))
-
-
-def with_item(items: tuple[Affine, ...], axis: int, item: Affine) -> tuple[Affine, ...]:
-    return (*items[:axis], item, *items[axis + 1 :])
-
-
-def indices_of(array: Input | Family) -> tuple[str, ...]:
-    return array.indices if isinstance(array, Family) else tuple(f"i{n}" for n in range(len(array.shape)))
-
-
-def whole(name: str, like: Input | Family, shape: tuple[Affine, ...], body: Expr) -> Family:
-    names, zeros = indices_of(like), (integer(0),) * len(shape)
-    equation = Equation(name, between(names, zeros, shape), body, like.origin.span)
-    return Family(name, like.dtype, names, zeros, shape, shape, (equation,), like.origin)

@@ -23,12 +23,22 @@ from einc.compiler.ir.expressions import (
     Variable,
     index,
     integer,
+    size,
 )
-from einc.compiler.ir.traversal import free_indices, fresh_name, reads, rewrite, sizes_in, substitute, walk
-from einc.compiler.transform.editing import arithmetic, cell, recurrences, sizes_used, uses, with_bodies
+from einc.compiler.ir.traversal import free_indices, fresh_name, reads, sizes_in, substitute, walk
+from einc.compiler.transform.editing import (
+    arithmetic,
+    cell,
+    recurrences,
+    size_family,
+    sizes_used,
+    uses,
+    whole,
+    with_bodies,
+    with_reads,
+)
 from einc.compiler.transform.extraction import Extractor, Scope, cannot_fail
 from einc.compiler.transform.prune import prune
-from einc.compiler.transform.stream.families import size_family, whole
 from einc.runtime.abi import MOST_KEPT
 from einc.runtime.errors import Diagnostic
 
@@ -135,7 +145,7 @@ def _apart(program: Program, moved: set[str], passed: list[Family], live: set[st
         shape = tuple(
             length
             if (low, high) == (integer(0), length) and not family.partial
-            else Affine(((Variable(add("size", size_family("", extent, program.span)), True), 1),))
+            else size(add("size", size_family("", extent, program.span)))
             for low, high, length, extent in zip(
                 family.lower, family.upper, family.shape, extents, strict=True
             )
@@ -200,13 +210,11 @@ def _from_zero(family: Family, shape: tuple[Affine, ...]) -> Family:
 
 
 def _reading_inputs(family: Family, kept: dict[str, str], program: Program) -> Family:
-    def rule(node: Expr) -> Expr:
-        if not isinstance(node, Read) or node.array not in kept:
-            return node
-        lower = program.families[node.array].lower
-        at = (build.op("sub", position, low) for position, low in zip(node.subscripts, lower, strict=True))
-        return replace(node, array=kept[node.array], subscripts=tuple(at))
+    def from_the_input(read: Read) -> Read:
+        lower = program.families[read.array].lower
+        at = (build.op("sub", position, low) for position, low in zip(read.subscripts, lower, strict=True))
+        return replace(read, array=kept[read.array], subscripts=tuple(at))
 
     if family.name in kept:
         family = replace(with_bodies(family, lambda _: cell(family, family.indices)), settling=None)
-    return with_bodies(family, lambda equation: rewrite(equation.body, rule))
+    return with_reads(family, kept, from_the_input)
