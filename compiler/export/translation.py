@@ -10,6 +10,7 @@ from einc.compiler.export.grids import Array, not_negative
 from einc.compiler.export.layers import Layer
 from einc.compiler.export.loop_tree import Item, Recurrence, axis_range, loop_tree
 from einc.compiler.export.model import Target
+from einc.compiler.export.padding import with_padding_masked
 from einc.compiler.export.ranges import with_even_ranges
 from einc.compiler.export.scans import after_loop
 from einc.compiler.export.scopes import Extent, Scope, Stored
@@ -29,6 +30,7 @@ def translate(
     """The graph, and the values of the inputs and of the outputs. `weights` has the shapes of some inputs."""
     families = {name: replace(family, required=False) for name, family in program.families.items()}
     program = filters_to_ranges(prune(replace(program, families=families)))
+    program = with_padding_masked(program) if target.differentiable else program
     facts, graph = Facts(program), Graph(program.span)
     vectors = Vectoriser(graph, facts, target)
     inputs = [_input(vectors, given, weights.get(given.name)) for given in program.inputs]

@@ -15,6 +15,7 @@ from tests.export.models import as_array, as_tensor, assert_agree, instance, mod
 from tests.stdlib.interpreting import interpreted
 
 TEXT = """
+use std::ml::{fold, linear}
 pub fn padded(x: [float; B, T, I], lengths: [int; B], W: [float; H, I], R: [float; H, H], h0: [float; H]) {
     let h[b in 0..B, -1, j] = h0[j]
     let h[b, t in 0..T, j] = if t < lengths[b] {
@@ -22,6 +23,19 @@ pub fn padded(x: [float; B, T, I], lengths: [int; B], W: [float; H, I], R: [floa
         if z > 0 { sqrt(z) } else { -log(1 - z) }
     } else { h[b, t - 1, j] }
     sum[b, j](h[b, T - 1, j] ** 2)
+}
+pub fn projected(x: [float; B, T, I], lengths: [int; B], W: [float; H, I], R: [float; H, H], h0: [float; H]) {
+    let z[b, t, j] = sum[i](W[j, i] * x[b, t, i])
+    let h[b in 0..B, -1, j] = h0[j]
+    let next[b, t in 0..T, j] = tanh(z[b, t, j] + sum[k](R[j, k] * h[b, t - 1, k]))
+    let h[b, t in 0..T, j] = if t < lengths[b] { next[b, t, j] } else { h[b, t - 1, j] }
+    let e[b, t] = sum[i](x[b, t, i] * h0[0]) ** 2
+    sum[b, j](h[b, T - 1, j] ** 2) + sum[b](sum[t in 0..lengths[b]](e[b, t]))
+}
+pub fn scanned(x: [float; B, T, I], lengths: [int; B], W: [float; H, I], R: [float; H, H], h0: [float; H]) {
+    let start[b in 0..B, j] = h0[j]
+    let h = fold(|h, x| tanh(linear(x, W) + linear(h, R)), start, x, 1, true, lengths)
+    sum[b, j](h[b, j] ** 2)
 }
 pub fn corners(w: [float; 4]) {
     max(w[0], w[1]) + 2 * max[i in 0..2](w[i]) + abs(w[2]) + exp(logaddexp(w[3], w[3])) + min(0.0, w[2])
@@ -81,11 +95,13 @@ def differences(function, weights, name):
 
 
 @pytest.mark.parametrize("to", ["torch", "keras"])
-def test_branches_not_taken_and_padding_leave_the_gradients_right(to):
+@pytest.mark.parametrize("kernel", ["padded", "projected", "scanned"])
+def test_branches_not_taken_and_padding_leave_the_gradients_right(kernel, to):
     weights, x, lengths = {"W": 3 * f(2, 2), "R": f(2, 2), "h0": f(2)}, f(3, 3, 2), np.array([3, 1, 0])
     x[1, 1:] = x[2] = np.nan
-    found = gradients(instance(exported(SOURCE.padded, to, {}, weights)), to, x, lengths)
-    expected = [differences(lambda w: PLAIN.padded(x, lengths, **w), weights, name) for name in weights]
+    found = gradients(instance(exported(getattr(SOURCE, kernel), to, {}, weights)), to, x, lengths)
+    plain = getattr(PLAIN, kernel)
+    expected = [differences(lambda w: plain(x, lengths, **w), weights, name) for name in weights]
     assert np.isfinite(np.concatenate(expected, axis=None)).all()
     assert_agree([found[name] for name in weights], expected)
 
