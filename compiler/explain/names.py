@@ -17,6 +17,7 @@ from einc.runtime.errors import Span
 from einc.runtime.structures import numbered_results
 
 _LONGEST_QUOTE = 40
+_STORED_PART = re.compile(r"\.(part|value)(_\d+)?$")
 _LAST_SUFFIX = re.compile(r"[.#][^.#]*$")
 
 
@@ -62,15 +63,27 @@ class Names:
 
     def text_of(self, array: Input | Family) -> str:
         """The source of a value that has no name."""
+        if whole := self._whole(array):
+            return f"{whole.origin.name or self.text_of(whole)}.part"
         text = shortened(source_text(array.origin.span))
         return f"@({text})" if self._is_adjoint(array.name) else text
+
+    def _whole(self, array: Input | Family) -> Family | None:
+        """The family or adjoint of whose body a derivative stores this part."""
+        if array.origin.name or self._is_adjoint(array.name):
+            return None
+        name, found = _STORED_PART.subn("", array.name)
+        return self.source.families.get(name) if found else None
 
     def _is_adjoint(self, name: str) -> bool:
         origin = self.source.arrays[name].origin
         return name.startswith("d.") and (origin.name.startswith("@") or name[2:] in self.source.arrays)
 
     def _described(self, family: Family) -> str:
-        return "until" if is_stop_flag(family) else f"`{self.text_of(family)}`"
+        if is_stop_flag(family):
+            return "until"
+        whole = self._whole(family)
+        return self.text_of(family) if whole and whole.origin.name else f"`{self.text_of(family)}`"
 
     def _label(self, family: Family) -> str:
         name, function = family.origin.name, function_of(family)

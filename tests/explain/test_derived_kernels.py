@@ -12,6 +12,12 @@ pub fn loss(x: [float; T, B], a: float) {
     sum[b](h[T - 1, b])
 }
 
+pub fn gated(x: [float; T, H], R: [float; H, H]) {
+    let h[-1, j in 0..H] = 0.0
+    let h[t in 0..T, j] = tanh(sum[k](R[j, k] * h[t - 1, k])) * sigmoid(x[t, j]) + x[t, j]
+    sum[j](h[T - 1, j])
+}
+
 pub fn leaky(x: [float; T], gains: [float; T]) {
     let y[-1] = 0.0
     let top = max[t](gains[t])
@@ -37,6 +43,13 @@ def test_a_gradient_shows_its_adjoints_and_what_the_forward_pass_keeps(m):
     assert plan.families["h"].window == "full" and plan.families["h"].forced_by.endswith("for @h")
     assert [kept.family for kept in plan.kept] == ["h"] and not m.loss.explain().kept
     assert "@h[t, b]" in gradient.graph().to_dot()
+
+
+def test_a_stored_part_is_named_after_its_family_or_adjoint(m):
+    gradient = einc.grad(m.gated, wrt=("R",))
+    plan = gradient.explain()
+    assert [offset.partition("[")[0] for offset in plan.families["@h"].offsets] == ["@h.part"]
+    assert "`h`" not in str(plan) and "@h.part" in gradient.graph().to_dot()
 
 
 def test_checkpoints_are_shown_and_take_the_memory_that_a_run_measures(m):
