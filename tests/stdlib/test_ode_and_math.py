@@ -7,6 +7,7 @@ import scipy.optimize
 
 import einc
 from einc.stdlib import math, ode
+from tests.frontend.programs import run
 from tests.stdlib.interpreting import interpreted
 from tests.stdlib.numeric import assert_agree, refused
 
@@ -143,3 +144,9 @@ def test_vector_maths_is_right_at_the_extremes_in_the_body_and_in_the_tail(dtype
     for length, shift in np.ndindex(140, len(rows)):
         x, *expected = np.array(rows, dtype)[(np.arange(length) + shift) % len(rows)].T
         np.testing.assert_array_equal(kernel(x), expected)
+
+
+@pytest.mark.parametrize(("name", "slopes"), [("sinh", (1.0, 0.0)), ("cosh", (0.0, 1.0))])
+def test_hyperbolic_functions_are_smooth_at_zero(name, slopes):
+    source = f"use std::math::*\npub fn f(x: float) {{ let slope = @{name}(x) / @x; (slope, @slope / @x) }}"
+    assert run(source, x=0.0) == slopes
