@@ -171,3 +171,22 @@ def test_the_library_does_not_import_torch():
     subprocess.run(
         [sys.executable, "-c", "import einc.stdlib.ml, sys; assert 'torch' not in sys.modules"], check=True
     )
+
+
+@pytest.mark.parametrize(
+    ("states", "gates"),
+    [
+        ("scan(|h, v| rnn_cell(h, v, W, W), 0.0 * x[0], x).0", 1),
+        ("scan(|h, v| gru_cell(h, v, W, W), 0.0 * x[0], x).0", 3),
+        ("scan(|s, v| lstm_cell(s, v, W, W), (0.0 * x[0], 0.0 * x[0]), x).0.0", 4),
+        ("min_gru(x, W, W).0", 1),
+        ("slstm(x, W, W).0", 4),
+    ],
+)
+def test_the_first_output_depends_on_the_first_input_alone(states, gates):
+    first = interpreted(f"use std::ml::*\nlet y = ({states})[0, 0]").main
+    base, earlier, later = (
+        first(x=np.reshape(x, (2, 1)), W=np.ones((gates, 1)))["y"] for x in ([0.5, 1], [1.0, 1], [0.5, 2])
+    )
+    assert abs(base - earlier) > 1e-3
+    assert base == later
