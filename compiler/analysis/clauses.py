@@ -110,9 +110,10 @@ def _limit_pieces(family: Family, count: int) -> None:
 
 
 def _refuse_hidden(family: Family, layers: Sequence[_Layer], facts: Facts) -> None:
-    visible = {clause for layer in layers for clause in layer.clauses}
+    # A clause that is unrolled has an equation for each step, and counts if any of them does.
+    visible = {clause.span for layer in layers for clause in layer.clauses}
     for place, clause in enumerate(family.equations):
-        if clause not in visible:
+        if clause.span not in visible:
             later = [other for other in family.equations[place + 1 :] if other.where is None]
             hiding = [other for other in later if not facts.is_empty((*clause.domain, *other.domain))]
             notes = [("this later clause takes its place", other.span) for other in hiding[:3]]

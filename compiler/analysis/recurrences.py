@@ -68,7 +68,8 @@ def _groups(program: Program, depth: int, edges: Sequence[Dependence]) -> list[l
     together: nx.utils.UnionFind[object] = nx.utils.UnionFind()
     members = set(stops)
     for stop in stops:
-        together.union(stop.family, (stop.span, stop.until, program.families[stop.family].origin.calls))
+        first_slot = program.families[stop.family].origin.binders[depth : depth + 1]
+        together.union(stop.family, (stop.span, first_slot))
     components = [component for component, _ in circles(program.equations, edges)]
     for component in components:
         if not members.isdisjoint(component):

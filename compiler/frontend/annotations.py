@@ -199,7 +199,10 @@ def with_sizes(scope: Scope, demands: Sequence[Demand], define: Callable[[str, E
         if isinstance(solvable.node, tree.Rest):
             found[name] = Extents(solvable.lengths)
         elif (solution := _solve(scope, solvable.node, name, solvable.lengths[0])) is not None:
-            found[name] = Scalar(define(name, solution, solvable.node.span), weak=True)
+            if isinstance(solution, Affine) and free_indices(scope.in_place(solution)):
+                found[name] = scope.length(solution)
+            else:
+                found[name] = Scalar(define(name, solution, solvable.node.span), weak=True)
     for demand in demands:
         for name in _new_names(scope, demand):
             help = "let it stand alone as an axis of some parameter, or pass it as an `int`"
@@ -276,6 +279,9 @@ def _is_sum_of_products(node: tree.Node) -> bool:
 def meet(scope: Scope, demand: Demand) -> None:
     node, subject = demand.node, demand.subject
     text = source_text(node).replace("{", "{{").replace("}", "}}")
+    # A length that varies with the indices around it may be the value of a size, and yet not be affine.
+    if isinstance(node, tree.Name) and scope.names.find(node.name) == scope.length(demand.lengths[0]):
+        return
     wanted = declared_lengths(scope, node)
     if wanted is None:
         return

@@ -1,6 +1,6 @@
 """From drafts to a `Program`, once every range is known: domains, extents, sizes and readable index names."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 
@@ -175,7 +175,7 @@ class _Assembler:
         axes = (*draft.kept, *piece.indices)
         names = {each.name: final for each, final in zip(axes, indices, strict=True)}
         constraints = enclosing + [constraint for each in piece.indices for constraint in each.constraints]
-        reached = conjunction(draft.around.guards)
+        reached = conjunction([*self._within_lengths(axes), *draft.around.guards])
         zero = build.const(0, draft.dtype)
         body, where, until = self._renamed(
             [
@@ -194,6 +194,14 @@ class _Assembler:
             where=where if piece.where else None,
             until=until if piece.until else None,
         )
+
+    def _within_lengths(self, axes: Sequence[Index]) -> Iterator[Expr]:
+        """An axis whose length varies is stored at its largest. Nothing runs in the cells past its end."""
+        for each in axes:
+            for stop in () if each.exact else each.stops:
+                end = self._sizes.spelled_out(stop)
+                if end != stop and free_indices(end) <= by_name(axes).keys():
+                    yield build.op("lt", each.value, unfailing(self._system, end))
 
     def _renamed(self, expressions: list[Expr], names: Mapping[str, str]) -> list[Expr]:
         every = {**names, **_reduction_names(expressions, set(names.values()))}

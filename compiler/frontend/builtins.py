@@ -26,9 +26,6 @@ from einc.compiler.frontend.values import (
     number,
 )
 from einc.compiler.frontend.vocabulary import FUNCTIONS
-from einc.compiler.ir import build
-from einc.compiler.ir.expressions import Affine
-from einc.compiler.ir.traversal import free_indices
 from einc.runtime.errors import Span
 
 
@@ -54,18 +51,12 @@ def _length(scope: Scope, span: Span, value: Value) -> Value:
         case Choice(test, then, otherwise):
             return choose(scope, test, _length(scope, span, then), _length(scope, span, otherwise), span)
         case Computed() | View():
-            return _extent(scope, value.shape[0])
+            return scope.length(value.shape[0])
         case Scalar() if scope.system.tolerate():
             return Scalar(provisional_length(scope), weak=True)
     scope.system.blame(value, "axis")
     code = "shape-mismatch" if isinstance(value, Scalar) else "type-mismatch"
     raise scope.error(code, f"`len` takes an array, not {describe(value)}", span)
-
-
-def _extent(scope: Scope, length: Affine) -> Scalar:
-    if free_indices(length) and not scope.sizes.never_negative(length):
-        return Scalar(build.op("max", length, ZERO), weak=True)
-    return Scalar(scope.sizes.resolve(length), weak=True)
 
 
 def _shape(scope: Scope, span: Span, value: Value) -> Value:
@@ -74,7 +65,7 @@ def _shape(scope: Scope, span: Span, value: Value) -> Value:
     array = numeric(scope, value, "the argument of `shape`", span)
     if not array.shape and scope.system.may_gain_axes(array):
         return Scalar(provisional_length(scope), weak=True)
-    lengths = [_extent(scope, length) for length in array.shape]
+    lengths = [scope.length(length) for length in array.shape]
     if lengths:
         return stack(scope, lengths, span)
     return Computed(shape=(ZERO,), type=WEAK_INT, at=lambda _: ZERO, items=())

@@ -9,6 +9,7 @@ from einc.compiler.frontend.annotations import (
     conform,
     float_arguments,
     held_to,
+    meet,
     packs_shown,
     with_sizes,
 )
@@ -145,12 +146,7 @@ def with_parameters(
     scope = replace(scope, variables=variables_in(node))
     sizes = size_names(node.parameters)
     own_names = sizes | {parameter.name for parameter in node.parameters}
-
-    def can_wait(parameter: tree.Parameter) -> bool:
-        default = None if parameter.name in given else parameter.default
-        return default is not None and any(mention.name in own_names for mention in mentions(default))
-
-    later = [parameter for parameter in node.parameters if can_wait(parameter)]
+    later = [each for each in node.parameters if each.name not in given and _default_uses(each, own_names)]
     # A stand-in for an array is given the axes that the other arguments have for a pack.
     shown = [
         pack
@@ -159,18 +155,34 @@ def with_parameters(
         for pack in packs_shown(each.type, given[each.name].value)
     ]
     packs = dict(sorted(shown, key=lambda pack: len(pack[1].lengths)))
-    for parameters in ([each for each in node.parameters if each not in later], *([each] for each in later)):
+    parameters, met = [each for each in node.parameters if each not in later], list[Demand]()
+    while True:
         demands: list[Demand] = []
         seeing = scope.with_names(packs)
         values = {
             each.name: _parameter(seeing, node, each, given.get(each.name), demands) for each in parameters
         }
         scope = with_sizes(scope.with_names(values), demands, define_size)
-    # A size that only an omitted argument would have given is `none` too.
-    absent = {
-        name: Nothing() for name in sizes if scope.names.find(name) is None and not scope.home.find(name)
-    }
-    return replace(scope.with_names(absent), argument_sizes=scope.argument_sizes | sizes)
+        # A default that has waited may be a size which an earlier argument has already given.
+        for demand in met:
+            if any(mention.name in values for mention in mentions(demand.node)):
+                meet(scope, demand)
+        met += demands
+        scope = _with_absent(scope, sizes - size_names(later) - {each.name for each in later})
+        if not later:
+            return replace(scope, argument_sizes=scope.argument_sizes | sizes)
+        parameters = [min(later, key=lambda each: _default_uses(each, {other.name for other in later}))]
+        later.remove(parameters[0])
+
+
+def _default_uses(parameter: tree.Parameter, names: set[str]) -> bool:
+    return parameter.default is not None and any(each.name in names for each in mentions(parameter.default))
+
+
+def _with_absent(scope: Scope, sizes: set[str]) -> Scope:
+    """A size that only an omitted argument would have given is `none` too."""
+    absent = [name for name in sizes if scope.names.find(name) is None and not scope.home.find(name)]
+    return scope.with_names(dict.fromkeys(absent, Nothing()))
 
 
 def _parameter(

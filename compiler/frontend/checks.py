@@ -43,9 +43,9 @@ def agree(scope: Scope, a: Affine, b: Affine, fault: Diagnostic) -> Affine:
     a, b = sizes.resolve(a), sizes.resolve(b)
     if a == b or doubt(a) or doubt(b):
         return min(a, b, key=doubt)
-    condition = build.op("eq", a, b)
-    quoted: tuple[Expr, ...] = (a, b)
-    if condition != FALSE and not (scope.around.guards or free_indices(a) or free_indices(b)):
+    quoted: tuple[Expr, ...] = (scope.in_place(a), scope.in_place(b))
+    condition = build.op("eq", *quoted)
+    if condition != FALSE and not (scope.around.guards or free_indices(condition)):
         dropped = sizes.unify(a, b)
         if dropped and not dropped.label and isinstance(dim := dropped.definition, Dim):
             # The argument's shape is now given in other sizes, and this check is what holds it to them.

@@ -2,17 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import islice
 
 from einc.compiler.frontend.elementwise import condition
 from einc.compiler.frontend.filters import filtered
 from einc.compiler.frontend.indices import Index, Pack, flattened
 from einc.compiler.frontend.integers import fixed_extent
 from einc.compiler.frontend.limits import FAMILY_COST
-from einc.compiler.frontend.mentions import mentions, sole_reduction
+from einc.compiler.frontend.mentions import mentions, sole_reduction, until_bindings
 from einc.compiler.frontend.ranges import Pins, declare, infer, unroll_over, unrolled, value_of
 from einc.compiler.frontend.scope import Scope
 from einc.compiler.frontend.system import Stoppable
-from einc.compiler.frontend.values import List, Numeric, Tuple, Value, is_integer
+from einc.compiler.frontend.values import Tuple, Value, exists_at_run_time, is_integer
 from einc.compiler.frontend.vocabulary import BUILTINS
 from einc.compiler.ir import build
 from einc.compiler.ir.expressions import TRUE, Expr
@@ -25,7 +26,8 @@ from einc.runtime.errors import Diagnostic
 class Part:
     """A clause, or one step of a clause that is unrolled. `scope` is that of its body.
 
-    `stepping` names the indices with which it reads its recurrence at an offset.
+    `stepping` names the indices with which it reads its recurrence at an offset. `inner` names the families
+    that are defined inside its body, for some of its indices.
     """
 
     clause: tree.Clause
@@ -35,6 +37,7 @@ class Part:
     where: Expr | None
     until: Expr | None
     stepping: frozenset[str]
+    inner: tuple[str, ...]
 
     @property
     def indices(self) -> list[Index]:
@@ -76,24 +79,26 @@ def _part(
     outer: Scope, clause: tree.Clause, family: Sequence[tree.Clause], steps: Stepping, pins: Pins
 ) -> Part:
     outer.spend(FAMILY_COST, clause.span)
-    first_use = len(outer.system.uses)
+    system = outer.system
+    first_use, first_draft = len(system.uses), len(system.drafts)
     scope, binders = outer, list[Index | Pack]()
     for slot in clause.slots:
         if isinstance(slot, tree.Ranged | tree.Rest) or (
             isinstance(slot, tree.Name) and not _is_position(scope, slot)
         ):
-            scope, binder = declare(scope, slot, pins, reduced=False)
+            scope, binder = declare(scope, slot, pins, reduced=False, earlier=flattened(binders))
             _check_new_index(scope, slot, binder, binders)
         else:
             binder = _position(scope, slot, family)
         binders.append(binder)
-    written_out = [each for each in flattened(binders) if each.unrolled]
-    for index in written_out:
-        index.orders = steps.interlocked
+    for index in flattened(binders):
+        if index.unrolled:
+            index.orders = steps.interlocked
     if steps.names:
         scope = _stoppable(scope, clause, binders, steps)
     # The part of a range that is not affine filters the cells.
     exact = build.all_of(scope.around.guards[len(outer.around.guards) :])
+    unfiltered = replace(scope, around=replace(scope.around, guards=outer.around.guards))
     body = clause.body
     where = None
     if isinstance(body, tree.Where) and not sole_reduction(body.body):
@@ -103,25 +108,38 @@ def _part(
         if isinstance(binder, Pack) and binder.indices is None and binder.may_be_empty:
             binder.indices = []
     indices = flattened(binders)
-    if not _exists_at_run_time(value):
+    if not exists_at_run_time(value):
         for index in indices:
             unroll_over(scope, index.value, None)
     infer(outer, indices, first_use, pins, reduced=False)
-    until = None
-    if clause.until:
-        # The condition is tested whatever the filters say.
-        unfiltered = replace(scope, around=replace(scope.around, guards=outer.around.guards))
-        # It is tested at the step before this one too.
-        unfiltered = unfiltered.with_names({each.label: value_of(each) for each in written_out})
-        until = condition(unfiltered, unfiltered.evaluate(clause.until), clause.until.span)
-    system = outer.system
+    added = islice(reversed(system.drafts.items()), len(system.drafts) - first_draft)
+    inner = tuple(name for name, draft in added if len(draft.around.binders) > len(outer.around.binders))
+    until = _until(unfiltered, clause, indices)
     offsets = [
         use.subscript for use in system.uses[first_use:] if use.array in system.unfinished and not use.bare
     ]
     stepping = frozenset[str]().union(*map(free_indices, offsets))
     # A filter that holds for these arguments is still one, so the clauses under it are not hidden.
     where = where if exact == TRUE else build.all_of([exact, where or TRUE])
-    return Part(clause, tuple(binders), scope, value, where, until, stepping)
+    return Part(clause, tuple(binders), scope, value, where, until, stepping, inner)
+
+
+def _until(scope: Scope, clause: tree.Clause, indices: Sequence[Index]) -> Expr | None:
+    """The condition is tested whatever the filters say, and at the step before the clause's first too.
+
+    So it shares no value with the body, and takes neither an unrolled index nor a range for granted.
+    """
+    if clause.until is None:
+        return None
+    named = [each for each in indices if each.label]
+    scope = scope.with_names({each.label: value_of(each) for each in named if each.unrolled})
+    for index in named:
+        index.early_steps = 1
+    scope, _ = filtered(scope, until_bindings(clause))
+    test = condition(scope, scope.evaluate(clause.until), clause.until.span)
+    for index in named:
+        index.early_steps = 0
+    return test
 
 
 def _stoppable(scope: Scope, clause: tree.Clause, binders: Sequence[Index | Pack], steps: Stepping) -> Scope:
@@ -133,13 +151,6 @@ def _stoppable(scope: Scope, clause: tree.Clause, binders: Sequence[Index | Pack
     tested = [each for each in named if each.label in steps.names]
     own = Stoppable(tuple(ranged or named), (*steps.outer, *tested))
     return replace(scope, around=replace(scope.around, stoppable=(*scope.around.stoppable, own)))
-
-
-def _exists_at_run_time(value: Value) -> bool:
-    match value:
-        case Tuple(items) | List(items):
-            return all(map(_exists_at_run_time, items))
-    return isinstance(value, Numeric)
 
 
 def _is_position(scope: Scope, slot: tree.Name) -> bool:

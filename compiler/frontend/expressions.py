@@ -156,13 +156,14 @@ def _const(scope: Scope, node: tree.Const, item: Item, span: Span) -> Value:
     name, constants = node.name.name, scope.system.constants
     if node in scope.lineage:
         raise scope.error("cycle", f"the constant `{name}` is defined in terms of itself", span)
-    if node not in constants:
+    key = node, scope.float_type
+    if key not in constants:
         lineage = frozenset([node, *(each for each in scope.lineage if isinstance(each, tree.Const))])
         top = replace(scope, home=item.home, names=Names({}), around=Surroundings(), lineage=lineage)
         top = replace(top, variables=variables_in(node))
         value = held_to(top, top.evaluate(node.value), node.type, Subject(f"`{name}`", node.value.span))
-        constants[node] = bind(top, value, name, node.name.span)
-    return constants[node]
+        constants[key] = bind(top, value, name, node.name.span)
+    return constants[key]
 
 
 def _chain(scope: Scope, node: tree.Chain) -> Value:

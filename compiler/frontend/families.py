@@ -19,6 +19,7 @@ from einc.compiler.frontend.outlines import (
     assembled,
     leaves,
 )
+from einc.compiler.frontend.overlaps import skip_hidden_cells
 from einc.compiler.frontend.ranges import unresolved
 from einc.compiler.frontend.scope import Scope
 from einc.compiler.frontend.sizes import ZERO, doubt
@@ -229,6 +230,7 @@ class Family:
             scope.system.drafts[self._name(field)] = Draft(
                 type.dtype, origin, scope.around, self.kept, shape, pieces, specialised=self._is_specialised()
             )
+        skip_hidden_cells(scope.system, self._all_parts())
         return self._value()
 
     def _is_specialised(self) -> bool:

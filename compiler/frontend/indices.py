@@ -15,7 +15,8 @@ class Index:
 
     `name` is unique in the program and `label` is the user's, or empty for a position. `owner` is the head
     that can be unrolled over this index. `exact` is the range of a reduction whose bounds are not affine.
-    Even once it is `unrolled`, it is an axis of what reads the arrays that it `orders`.
+    Even once it is `unrolled`, it is an axis of what reads the arrays that it `orders`. An `until` also
+    sees it `early_steps` before its range.
     """
 
     name: str
@@ -28,10 +29,17 @@ class Index:
     exact: tuple[Expr, Expr] | None = None
     unrolled: bool = False
     orders: frozenset[str] = frozenset()
+    early_steps: int = 0
 
     @property
     def value(self) -> Affine:
         return index(self.name)
+
+    @property
+    def ends(self) -> tuple[list[Affine], list[Affine]]:
+        """Values that it is never below, and values that it is never above."""
+        below, above = (0, self.early_steps) if self.reverse else (self.early_steps, 0)
+        return [start - below for start in self.starts], [stop - 1 + above for stop in self.stops]
 
     @property
     def constraints(self) -> list[Affine]:

@@ -43,7 +43,7 @@ def mentions(node: tree.Node) -> list[Mention]:
         case tree.Reduction():
             return _under_slots(node.indices, mentions(node.body))
         case tree.Where():
-            return _filtered(node, [])
+            return _filtered(node)
         case tree.Let() | tree.Const():
             return mentions(node.value) + _all([node.type])
         case tree.Clause():
@@ -70,6 +70,20 @@ def sole_reduction(node: tree.Expression) -> tree.Reduction | None:
     while isinstance(node, tree.Parenthesised):
         node = node.inner
     return node if isinstance(node, tree.Reduction) else None
+
+
+def until_bindings(clause: tree.Clause) -> list[tree.Binding]:
+    """The names bound by a clause's `where` that its `until` needs."""
+    needed: list[tree.Binding] = []
+    for item in reversed(clause.body.items) if isinstance(clause.body, tree.Where) else ():
+        open_names = {mention.name for mention in _under_items(needed, _all([clause.until]))}
+        if isinstance(item, tree.Binding) and item.name.name in open_names:
+            needed.insert(0, item)
+    return needed
+
+
+def until_mentions(clause: tree.Clause) -> list[Mention]:
+    return _under_items(until_bindings(clause), mentions(clause.until)) if clause.until else []
 
 
 def slot_name(slot: tree.Node) -> str | None:
@@ -142,14 +156,18 @@ def _under_slots(slots: Sequence[tree.Node], inside: list[Mention], clause: bool
     return inside
 
 
-def _filtered(node: tree.Where, after: list[Mention]) -> list[Mention]:
-    reduction = sole_reduction(node.body)
-    found = mentions(reduction.body if reduction else node.body) + after
-    for item in reversed(node.items):
+def _under_items(items: Sequence[tree.Binding | tree.Expression], inside: list[Mention]) -> list[Mention]:
+    for item in reversed(items):
         if isinstance(item, tree.Binding):
-            found = mentions(item.value) + _without([item.name.name], found)
+            inside = mentions(item.value) + _without([item.name.name], inside)
         else:
-            found = mentions(item) + found
+            inside = mentions(item) + inside
+    return inside
+
+
+def _filtered(node: tree.Where) -> list[Mention]:
+    reduction = sole_reduction(node.body)
+    found = _under_items(node.items, mentions(reduction.body if reduction else node.body))
     if reduction is None:
         return found
     bound = [item.name.name for item in node.items if isinstance(item, tree.Binding)]
@@ -158,14 +176,13 @@ def _filtered(node: tree.Where, after: list[Mention]) -> list[Mention]:
 
 
 def _clause(node: tree.Clause) -> list[Mention]:
-    until = _all([node.until])
-    body = _filtered(node.body, until) if isinstance(node.body, tree.Where) else mentions(node.body) + until
-    return _under_slots(node.slots, body, clause=True) + _all([node.type])
+    inside = mentions(node.body) + until_mentions(node)
+    return _under_slots(node.slots, inside, clause=True) + _all([node.type])
 
 
 def _function(node: tree.Lambda | tree.Function) -> list[Mention]:
     sizes = size_names(node.parameters)
-    found = _all([*node.parameters, node.body])
+    found = _all([*node.parameters, node.body, node.result if isinstance(node, tree.Function) else None])
     return [
         replace(mention, role="slot") if mention.name in sizes else mention
         for mention in _without({parameter.name for parameter in node.parameters}, found)

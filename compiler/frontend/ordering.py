@@ -6,7 +6,7 @@ from functools import cached_property
 
 import networkx as nx
 
-from einc.compiler.frontend.mentions import defined_names, mentions
+from einc.compiler.frontend.mentions import defined_names, mentions, until_mentions
 from einc.grammar import tree
 from einc.runtime.errors import Diagnostic, error
 
@@ -36,8 +36,8 @@ class Group:
     @cached_property
     def tested(self) -> frozenset[str]:
         """The names in the conditions of its `until`s."""
-        tests = [clause.until for each in self.definitions for clause in each.clauses if clause.until]
-        return frozenset(mention.name for test in tests for mention in mentions(test))
+        clauses = [clause for each in self.definitions for clause in each.clauses]
+        return frozenset(mention.name for clause in clauses for mention in until_mentions(clause))
 
     @cached_property
     def is_interlocked(self) -> bool:

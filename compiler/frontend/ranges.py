@@ -14,7 +14,7 @@ from einc.compiler.frontend.system import Use
 from einc.compiler.frontend.values import Axis, Extents, Scalar, number
 from einc.compiler.ir import build
 from einc.compiler.ir.expressions import Affine, Expr, integer
-from einc.compiler.ir.traversal import free_indices
+from einc.compiler.ir.traversal import free_indices, reads
 from einc.grammar import tree
 from einc.runtime.errors import EincError, Span
 
@@ -54,7 +54,8 @@ def unroll_over(scope: Scope, expr: Expr, length: int | None) -> None:
     """Start again with an index of `expr` unrolled, if one has a literal range or takes this `length`."""
     for name in sorted(free_indices(expr)):
         index = scope.system.indices[name]
-        if index.owner is None:
+        # A range that data may cut short is not literal, whatever its plain limits are.
+        if index.owner is None or index.exact:
             continue
         if not index.stops and length is not None:
             raise _Unroll(index, range(length), length)
@@ -64,9 +65,13 @@ def unroll_over(scope: Scope, expr: Expr, length: int | None) -> None:
 
 
 def declare(
-    scope: Scope, slot: tree.Name | tree.Ranged | tree.Rest, pins: Pins | None, reduced: bool
+    scope: Scope,
+    slot: tree.Name | tree.Ranged | tree.Rest,
+    pins: Pins | None,
+    reduced: bool,
+    earlier: Sequence[Index] = (),
 ) -> tuple[Scope, Index | Pack]:
-    """The scope inside a new index."""
+    """The scope inside a new index. `earlier` are those before it in its clause."""
     system = scope.system
     if isinstance(slot, tree.Rest):
         pack = system.pack(slot.name, slot.span)
@@ -84,7 +89,7 @@ def declare(
     else:
         index.owner = pins
         if isinstance(slot, tree.Ranged):
-            _bound(scope, index, slot, reduced)
+            _bound(scope, index, slot, reduced, earlier)
     inner = scope.inside(index).with_names({name.name: value})
     if index.exact:
         start, stop = index.exact
@@ -98,7 +103,7 @@ def value_of(index: Index) -> Scalar:
     return Scalar(index.value, weak=True, index=index.name)
 
 
-def _bound(scope: Scope, index: Index, slot: tree.Ranged, reduced: bool) -> None:
+def _bound(scope: Scope, index: Index, slot: tree.Ranged, reduced: bool, earlier: Sequence[Index]) -> None:
     def limits(node: tree.Expression, extreme: str) -> list[Expr]:
         expr = whole_number(scope, scope.evaluate(node), "a bound of a range", node.span)
         convert = as_subscript if reduced else as_extent
@@ -110,11 +115,14 @@ def _bound(scope: Scope, index: Index, slot: tree.Ranged, reduced: bool) -> None
     index.stops = [stop for stop in stops if isinstance(stop, Affine)]
     if len(index.starts) + len(index.stops) == len(starts) + len(stops):
         return
-    if not (reduced or (index.starts and index.stops)):
+    start, stop = extreme_of("max", starts), extreme_of("min", stops)
+    # What the indices around a family decide, such as the length of another, is a length of its own.
+    is_length = not (slot.reverse or reads(stop)) and free_indices(stop).isdisjoint(by_name(earlier))
+    if not (reduced or (index.starts and (index.stops or is_length))):
         message = f"the range of `{index.label}` may use other indices only in sums and multiples"
         help = "give it a fixed limit too, as in `min(N, ...)`, or pick the cells with `where`"
         raise scope.error("unsupported", message, slot.span, help=help)
-    index.exact = start, stop = extreme_of("max", starts), extreme_of("min", stops)
+    index.exact = start, stop
     index.starts = index.starts or [-scope.sizes.of(build.op("neg", start), slot.span)]
     index.stops = index.stops or [scope.sizes.of(stop, slot.span)]
 
@@ -199,13 +207,13 @@ def _widest(scope: Scope, index: Index, use: Use) -> Affine | None:
         return None
     if use.axis.own and use.axis.extent == ZERO:
         return None
-    room = use.axis.extent - 1 - rest if factor > 0 else rest
+    room = -rest - 1 if factor > 0 else rest
     others = _with_ranges(scope, room)
     if others is None or index.name in others:
         return None
     if looks_back and not (use.guarded or use.axis.overhanging or in_recurrence):
         raise _always_empty(scope, index, f"at 0 it would read {_named(use)} before its start")
-    room = -sizes.minimum(highest(-room, others))
+    room = -sizes.minimum(highest(-room, others)) + (use.axis.extent if factor > 0 else 0)
     if abs(factor) == 1:
         return room + 1
     cells = sizes.maximum([ZERO, room + abs(factor)])

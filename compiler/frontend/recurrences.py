@@ -13,10 +13,10 @@ from einc.compiler.frontend.families import Family, as_list
 from einc.compiler.frontend.indices import Index
 from einc.compiler.frontend.limits import MAX_NESTED_RECURRENCES, RECURRENCE_COST
 from einc.compiler.frontend.ordering import Definition, Group
-from einc.compiler.frontend.outlines import MOST_PATIENT, Outline, leaves
+from einc.compiler.frontend.outlines import MOST_PATIENT, Outline
 from einc.compiler.frontend.scope import Scope
 from einc.compiler.frontend.storage import needed_indices
-from einc.compiler.frontend.values import List, Numeric, Value, number
+from einc.compiler.frontend.values import List, Value, exists_at_run_time, number
 from einc.grammar import tree
 from einc.runtime.errors import EincError
 
@@ -85,9 +85,7 @@ class _Pass:
 
 
 def _is_compile_time(part: Part) -> bool:
-    return not any(isinstance(value, Numeric | List) for _, value in leaves(part.value)) or (
-        isinstance(part.value, List) and not any(isinstance(item, Numeric) for item in part.value.items)
-    )
+    return not exists_at_run_time(part.value)
 
 
 def settle(scope: Scope, group: Group, defined: Defined, define_one: DefineOne) -> Defined:

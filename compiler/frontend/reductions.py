@@ -120,14 +120,15 @@ def _reduce(
         if not index.stops:
             raise unresolved(scope, index.label, index.span)
     pinned = [index for index in indices if pins and index.label in pins.values]
-    levels = tuple(_level(index) for index in indices if index not in pinned)
+    levels = tuple(_level(inner, index) for index in indices if index not in pinned)
     return _over(scope, node, levels, body, where)
 
 
-def _level(index: Index) -> _Level:
-    return _Level(
-        index.name, *(index.exact or (extreme_of("max", index.starts), extreme_of("min", index.stops)))
-    )
+def _level(scope: Scope, index: Index) -> _Level:
+    if index.exact:
+        return _Level(index.name, *index.exact)
+    stops = [scope.in_place(stop) for stop in index.stops]
+    return _Level(index.name, extreme_of("max", index.starts), extreme_of("min", stops))
 
 
 def _over(scope: Scope, node: tree.Reduction, levels: tuple[_Level, ...], value: Value, where: Expr) -> Value:

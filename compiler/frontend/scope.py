@@ -6,13 +6,15 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
 from einc.compiler.frontend import limits
-from einc.compiler.frontend.indices import Index, Pack
+from einc.compiler.frontend.indices import Index, Pack, by_name, flattened
 from einc.compiler.frontend.modules import Namespace, in_library
-from einc.compiler.frontend.sizes import Sizes
+from einc.compiler.frontend.sizes import ZERO, Sizes
 from einc.compiler.frontend.system import Surroundings, System
-from einc.compiler.frontend.values import Names, Type, Value
+from einc.compiler.frontend.values import Names, Scalar, Type, Value
+from einc.compiler.ir import build
 from einc.compiler.ir.equations import Origin
-from einc.compiler.ir.expressions import TRUE, Expr
+from einc.compiler.ir.expressions import TRUE, Affine, Expr
+from einc.compiler.ir.traversal import free_indices
 from einc.grammar import tree
 from einc.runtime.errors import Diagnostic, EincError, Span, error
 
@@ -71,6 +73,19 @@ class Scope:
         if condition == TRUE:
             return self
         return replace(self, around=replace(self.around, guards=(*self.around.guards, condition)))
+
+    def in_place(self, end: Affine) -> Expr:
+        """Where an axis ends here. If that varies with the indices around, a size stands for its largest."""
+        behind = self.sizes.indices_behind(end)
+        is_inside = behind and behind.issubset(by_name(flattened(self.around.binders)))
+        return self.sizes.spelled_out(end) if is_inside else end
+
+    def length(self, end: Affine) -> Scalar:
+        """How many cells such an axis has here."""
+        end = self.sizes.resolve(end)
+        value = self.in_place(end)
+        may_be_negative = free_indices(value) and not self.sizes.never_negative(end)
+        return Scalar(build.op("max", value, ZERO) if may_be_negative else value, weak=True)
 
     def origin(self, name: str, span: Span, enclosing: int) -> Origin:
         return Origin(name, span, self.around.calls, enclosing)

@@ -92,6 +92,11 @@ class Sizes:
         ]
         return free_indices(expr).union(*map(self.indices_behind, definitions))
 
+    def spelled_out(self, expr: Expr) -> Expr:
+        """With its definition in place of each size that stands for a largest value."""
+        varying = [v for v in sorted(variables(expr)) if v.is_size and self.indices_behind(size(v.name))]
+        return substitute(expr, {v: self.spelled_out(self.table[v.name].definition or ZERO) for v in varying})
+
     def is_static(self, expr: Expr) -> bool:
         """Whether the shapes of the arguments and their scalars decide `expr`."""
         if not all(v.is_size and self._kind(v) != "data" for v in variables(expr)):
@@ -226,9 +231,8 @@ class Sizes:
     def _cases(self, variable: Variable, factor: int) -> tuple[tuple[int, int], list[Affine], bool]:
         """How soon to replace a variable, by what, and whether every replacement must be tried."""
         if not variable.is_size:
-            each = self._indices[variable.name]
-            bounds = each.starts if factor > 0 else [stop - 1 for stop in each.stops]
-            return (3, age(variable.name)), bounds, False
+            lows, highs = self._indices[variable.name].ends
+            return (3, age(variable.name)), lows if factor > 0 else highs, False
         entry = self.table.get(variable.name)
         if entry is None:
             return (0, 0), [], False

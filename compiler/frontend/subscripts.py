@@ -159,8 +159,8 @@ def _view(scope: Scope, array: View, subscripts: list[Subscript], label: str, sp
     finished = array.array not in scope.system.unfinished
     for subscript, axis, length in zip(subscripts, array.axes, array.shape, strict=False):
         _note_use(scope, subscript, axis, array.array, label or array.label)
-        if finished and free_indices(length):
-            _stay_within(scope, subscript, length, label or array.label)
+        if finished and free_indices(actual := scope.in_place(length)):
+            _stay_within(scope, subscript, actual, label or array.label)
     count = len(subscripts)
     view = replace(
         array,
@@ -177,10 +177,10 @@ def _view(scope: Scope, array: View, subscripts: list[Subscript], label: str, sp
     return view if view.shape else Scalar(view.at(()), view.type.weak)
 
 
-def _stay_within(scope: Scope, subscript: Subscript, length: Affine, label: str) -> None:
+def _stay_within(scope: Scope, subscript: Subscript, length: Expr, label: str) -> None:
     """A length that varies with the indices around it is stored at its largest, so analysis cannot see it."""
     at = subscript.expr
-    if isinstance(at, Affine) and scope.sizes.never_negative(length - 1 - at):
+    if isinstance(gap := build.op("sub", length, at), Affine) and scope.sizes.never_negative(gap - 1):
         return
     if subscript.bare and not scope.system.indices[subscript.bare].stops:
         return

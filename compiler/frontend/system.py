@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 from einc.compiler.frontend.indices import Index, Pack, by_name
 from einc.compiler.frontend.ordering import Order
 from einc.compiler.frontend.sizes import ZERO, Sizes
-from einc.compiler.frontend.values import Axis, Numeric, Value
+from einc.compiler.frontend.values import Axis, Numeric, Type, Value
 from einc.compiler.ir import build
 from einc.compiler.ir.equations import Batch, Input, Origin
 from einc.compiler.ir.expressions import Affine, Check, Expr
@@ -117,7 +117,8 @@ class System:
         self.prints: list[tuple[Span, list[Value]]] = []
         # For each `@y / @x`, the names of its stand-in, of a copy of y, and of x.
         self.derivatives: list[tuple[str, str, str]] = []
-        self.constants: dict[tree.Const, Value] = {}
+        # A `const` has a value for each meaning of `float`.
+        self.constants: dict[tuple[tree.Const, Type], Value] = {}
         # The inputs of `main` that no range bound uses: as a slot, such a name is an index.
         self.loose_inputs: dict[str, Value] = {}
         self.orders: dict[tuple[tree.Statement, ...], Order] = {}

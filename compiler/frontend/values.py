@@ -188,8 +188,16 @@ def is_integer(value: Value | None) -> bool:
 
 
 def is_numeric(value: Value) -> bool:
-    """Whether the value exists at run time."""
+    """Whether it is a number, an array, or a tuple of those."""
     return all(map(is_numeric, value.fields)) if isinstance(value, Tuple) else isinstance(value, Numeric)
+
+
+def exists_at_run_time(value: Value) -> bool:
+    """As `is_numeric`, but a list of numbers counts too, since it can be made an array."""
+    match value:
+        case Tuple(items) | List(items):
+            return all(map(exists_at_run_time, items))
+    return isinstance(value, Numeric)
 
 
 def describe(value: Value) -> str:

@@ -201,3 +201,31 @@ def test_with_no_earlier_step_read_the_axis_must_be_evident():
     assert run("pub fn f(x: [int; N]) { let y[t] = x[t] until y[t] > 2; y }", [1, 3, 2]) == [1, 3, 3]
     source = "pub fn f(x: [int; B, N]) { let y[b, t] = x[b, t] until y[b, t] > 2; y }"
     assert refusal(source).code == "unsupported"
+
+
+@pytest.mark.parametrize(
+    ("step", "h"),
+    [
+        ("h[t - 1] + 1 where t != 2, d = x * t until d[0] == 2", [1, 2, 1, 1, 1]),
+        ("h[t - 1] + 1 where d = x * h[t] until d[0] == 1", [1, 1, 1, 1, 1]),
+        ("sum[j in 0..2](last) where last = h[t - 1] until last > 1", [1, 2, 4, 4, 4]),
+    ],
+)
+def test_the_condition_sees_bound_names_and_no_filter(step, h):
+    assert run(f"pub fn f(x: [int; 2]) {{ h[t in 0..5] = 1; h[t in 1..5] = {step}; h }}", [1, 2]) == h
+
+
+def test_a_division_by_zero_at_the_base_case_is_an_error():
+    source = "pub fn f(n: int) { h[0] = 1; h[t in 1..5] = h[t - 1] + 1 until n / t < 3; h }"
+    assert fault(source, 6).code == "division-by-zero"
+
+
+def test_fields_of_different_ranks_stop_together():
+    source = """
+    pub fn f(x: [float; N]) {
+        let s[0] = (x, 8.0)
+        let s[k in 1..4] = (x * k, s[k - 1].1 * 0.5) until all[i in 0..2](s[k].1 < 3 + i)
+        s.0
+    }
+    """
+    assert run(source, [1, 2]) == [[1, 2], [1, 2], [2, 4], [2, 4]]

@@ -71,3 +71,34 @@ def test_unlike_layers_add_to_a_residual_that_is_not_unrolled():
     }}
     """
     assert run(source, [1, 2]) == [12, 51]
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        "steps[k % 2](last) where last = h[k - 1] until last > 2",
+        "steps[n % 2](h[n - 1]) where n = k until n >= 3",
+    ],
+)
+def test_until_sees_a_bound_name_as_it_is_at_the_step_tested(step):
+    source = f"pub fn f(x: float) {{ {STEPS}; let h[0] = x; let h[k in 1..6] = {step}; h }}"
+    assert run(source, 1) == [1, 2, 3, 6, 6, 6]
+
+
+@pytest.mark.parametrize(
+    ("clause", "y"),
+    [
+        ("y[b in 0..3] = sum[j in 0..min(2, n[b])](steps[j](10))", [0, 11, 31]),
+        ("y[b in 0..3, j in 0..min(2, n[b])] = steps[j](10)", [[0, 0], [11, 0], [11, 20]]),
+    ],
+)
+def test_data_may_cut_a_literal_range_short(clause, y):
+    assert run(f"pub fn f(n: [int; 3]) {{ {STEPS}; {clause}; y }}", [0, 1, 2]) == y
+
+
+def test_a_later_clause_may_take_one_step():
+    assert run(f"pub fn f() {{ {STEPS}; let y[k] = steps[k](10); let y[0] = 7; y }}") == [7, 20]
+
+
+def test_a_family_of_tuples_that_hold_functions_is_a_list():
+    assert run("pub fn f() { let g[k in 0..2] = (|v| v + k, k * 2); g[1].0(g[1].1) }") == 3

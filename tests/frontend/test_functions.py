@@ -212,3 +212,29 @@ def test_a_scalar_argument_has_no_axes_inside_a_step():
         pub fn f(x: float) { y[0] = x; y[k in 1..3] = y[k - 1] + total(x) + noise(x); y }
     """
     assert_same(run(by_rank, x=2.0), [2.0, 5.0, 8.0])
+
+
+@pytest.mark.parametrize(
+    ("parameters", "n"),
+    [
+        ("x, n = b + 1, b = c * 2, c = 1", 3),
+        ("x, b: [int; M] = none, n = if M == none { 7 } else { M }", 7),
+        ("x: [float; n], k = 3, n: int = k", 3),
+    ],
+)
+def test_a_default_waits_for_what_it_uses(parameters, n):
+    assert_same(run(f"fn g({parameters}) {{ n }}\nlet y = g(x)", x=V)["y"], n)
+
+
+def test_a_default_that_is_a_size_is_held_to_the_arguments():
+    assert failure("fn g(x: [float; n], k = 2, n: int = k) { n }\nlet y = g(x)", x=V).code == "shape-mismatch"
+
+
+def test_the_result_type_of_an_inner_function_sees_the_names_around_it():
+    assert_same(run("pub fn f(x) { let n = len(x); fn g(v) -> [float; n] { v }; g(x) }", x=V), V)
+
+
+def test_a_float_constant_is_not_rounded_by_an_earlier_use():
+    source = "const TENTH: float = 0.1\nfn g(v: [float; N]) { v * TENTH }\npub fn f(a, b) { (g(a), g(b)) }"
+    narrow, wide = run(source, a=np.float32([1]), b=[1.0])
+    assert (narrow.dtype, wide.tolist()) == (np.float32, [0.1])
