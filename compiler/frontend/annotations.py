@@ -14,6 +14,7 @@ from einc.compiler.frontend.scope import Scope
 from einc.compiler.frontend.sizes import ZERO, doubt
 from einc.compiler.frontend.subscripts import provisional_length
 from einc.compiler.frontend.values import (
+    WEAK_INT,
     Choice,
     Computed,
     Extents,
@@ -36,7 +37,7 @@ from einc.compiler.ir.expressions import Affine, Expr, integer
 from einc.compiler.ir.operators import is_float
 from einc.compiler.ir.traversal import free_indices
 from einc.grammar import tree
-from einc.runtime.errors import Span
+from einc.runtime.errors import Diagnostic, Span
 
 _LEFT_OUT_TYPES = frozenset({"f16", "bf16", "u16", "u32", "u64", "i128", "usize", "complex"})
 
@@ -279,8 +280,18 @@ def _is_sum_of_products(node: tree.Node) -> bool:
 def meet(scope: Scope, demand: Demand) -> None:
     node, subject = demand.node, demand.subject
     text = source_text(node).replace("{", "{{").replace("}", "}}")
-    # A length that varies with the indices around it may be the value of a size, and yet not be affine.
-    if isinstance(node, tree.Name) and scope.names.find(node.name) == scope.length(demand.lengths[0]):
+
+    def fault(axis: int) -> Diagnostic:
+        should = "it must have {0}" if isinstance(node, tree.Constant) else f"`{text}` is {{0}}"
+        message = f"{subject.words} has {{1}} along axis {axis}, but {should}"
+        return scope.diagnostic("shape-mismatch", message, subject.span)
+
+    # A size that varies with the indices around it need not be affine, so it is compared where it is used.
+    size = scope.names.find(node.name) if isinstance(node, tree.Name) else None
+    if isinstance(size, Scalar) and size.type == WEAK_INT and _varies_unevenly(size.expr):
+        if (length := scope.length(demand.lengths[0]).expr) != size.expr:
+            both = size.expr, length
+            require_of_shapes(scope, build.op("eq", *both), fault(demand.axis), both)
         return
     wanted = declared_lengths(scope, node)
     if wanted is None:
@@ -292,10 +303,12 @@ def meet(scope: Scope, demand: Demand) -> None:
             f"`{text}` is {counted(len(wanted), 'axis')}, but {subject.words} has {len(demand.lengths)} there"
         )
         raise scope.error("shape-mismatch", message, subject.span)
-    for axis, (length, declared) in enumerate(zip(demand.lengths, wanted, strict=True), demand.axis):
-        should = "it must have {0}" if isinstance(node, tree.Constant) else f"`{text}` is {{0}}"
-        message = f"{subject.words} has {{1}} along axis {axis}, but {should}"
-        agree(scope, declared, length, scope.diagnostic("shape-mismatch", message, subject.span))
+    for axis, (actual, declared) in enumerate(zip(demand.lengths, wanted, strict=True), demand.axis):
+        agree(scope, declared, actual, fault(axis))
+
+
+def _varies_unevenly(expr: Expr) -> bool:
+    return bool(free_indices(expr)) and not isinstance(expr, Affine)
 
 
 def declared_lengths(scope: Scope, node: tree.Expression | tree.Rest) -> tuple[Affine, ...] | None:

@@ -36,10 +36,20 @@ def test_it_has_its_own_length_at_each_step(body, first, last, last_of_two):
 
 
 @pytest.mark.parametrize(
-    ("body", "code"), [("w[1]", "out-of-bounds"), ("sum[i](w[i] * [1, 2][i])", "shape-mismatch")]
+    ("body", "code"),
+    [
+        ("w[1]", "out-of-bounds"),
+        ("sum[i](w[i] * [1, 2][i])", "shape-mismatch"),
+        ("dot(w, [1, 2])", "shape-mismatch"),
+    ],
 )
 def test_its_greatest_length_hides_no_fault(body, code):
     assert failure(source("min(t, 2)", body), x=[1, 2, 3]).code == code
+
+
+def test_a_length_that_might_vary_agrees_with_one_that_it_equals():
+    text = "let y[t] = { let w[i in 0..3] = 1; let w[i in 0..t] = x[t]; dot(w, z) + dot(z, w) }"
+    assert_same(run(FUNCTIONS + text, x=[4, 5], z=[1, 2, 3])["y"], [18, 26])
 
 
 def test_rows_are_padded_with_zeros():
