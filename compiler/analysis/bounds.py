@@ -14,6 +14,7 @@ from einc.compiler.analysis.regions import extent, own_extent
 from einc.compiler.analysis.sites import Site
 from einc.compiler.analysis.survey import Survey
 from einc.compiler.analysis.wording import Template, escape, title
+from einc.compiler.ir import build
 from einc.compiler.ir.equations import Family, Input, Program
 from einc.compiler.ir.expressions import Affine, Variable, index, integer
 from einc.runtime.errors import Diagnostic
@@ -152,4 +153,4 @@ def _hole_warning(site: Site, reaching: Formula, survey: Survey) -> Diagnostic:
         "if zero is meant, say so with a first clause over the whole extent",
     )
     point = wording.example((reaching,), site.position, survey.facts)
-    return wording.fill(fault, [formulas.value_at(value, point) for value in template.values])
+    return build.filled(fault, [formulas.value_at(value, point) for value in template.values])

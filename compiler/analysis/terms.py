@@ -42,7 +42,7 @@ from einc.compiler.ir.expressions import (
     integer,
     size,
 )
-from einc.compiler.ir.operators import is_float
+from einc.compiler.ir.operators import integer_range, is_float
 from einc.compiler.ir.traversal import children, with_children
 from einc.runtime.dtypes import NUMPY_TYPES
 from einc.runtime.signature import DType
@@ -149,7 +149,7 @@ class Terms:
     def _unknown(
         self, key: Hashable, dtype: DType, define: Callable[[Affine], Formula] | None = None
     ) -> Affine:
-        low, high = _range(dtype)
+        low, high = integer_range(dtype)
 
         def known(own: Affine) -> Formula:
             # Wide ranges prove nothing, and slow the solver.
@@ -219,7 +219,7 @@ class Terms:
 
     def _wrapped(self, value: Affine, dtype: DType) -> Affine:
         """`value` as the machine computes it: unknown where it does not fit the type."""
-        low, high = _range(dtype)
+        low, high = integer_range(dtype)
         if self.magnitude(value) <= min(-low, high):
             return value
         if len(value.terms) == 1 and value.terms[0][1] == 1 and not value.constant and dtype == "i64":
@@ -310,11 +310,6 @@ def _either(condition: Formula, then: Formula, otherwise: Formula) -> Formula:
     if otherwise == ALWAYS:
         return implies(condition, then)
     return any_of((all_of((condition, then)), all_of((negate(condition), otherwise))))
-
-
-def _range(dtype: DType) -> tuple[int, int]:
-    limits = np.iinfo(NUMPY_TYPES[dtype])
-    return int(limits.min), int(limits.max)
 
 
 def _modulus(own: Affine, a: Affine, n: Affine) -> Formula:

@@ -1,7 +1,6 @@
 """Cells, sizes and ranges in the user's terms, for diagnostics."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 
 from einc.compiler.analysis.facts import Facts
 from einc.compiler.analysis.formulas import Formula, all_of, equal, value_at, variables
@@ -61,11 +60,6 @@ def escape(text: str) -> str:
     return text.replace("{", "{{").replace("}", "}}")
 
 
-def fill(fault: Diagnostic, values: Sequence[int | str]) -> Diagnostic:
-    message, label, remedy = (text.format(*values) for text in (fault.message, fault.label, fault.help))
-    return replace(fault, message=message, label=label, help=remedy)
-
-
 def title(array: Input | Family) -> str:
     return f"`{array.origin.name}`" if array.origin.name else "a value with no name"
 
@@ -93,18 +87,14 @@ def diagnostic(
 ) -> Diagnostic:
     """A fault in a clause of the family. One inside the library is shown at the user's call."""
     calls = family.origin.calls
-    if not _in_library(span):
+    if not in_library(span.file):
         called = [(f"in this call of `{name}`", call) for name, call in calls[:1]]
         return Diagnostic(code, message, span, label, help, (*notes, *called))
     for name, call in (("", family.origin.span), *reversed(calls)):
-        if not _in_library(call):
+        if not in_library(call.file):
             named = f"in `{name}`, {message}" if name else message
             return Diagnostic(code, named, call, label, notes=(("here in the library", span),))
     return Diagnostic(code, message, span, label, help, tuple(notes))
-
-
-def _in_library(span: Span) -> bool:
-    return in_library(span.file)
 
 
 def source_text(span: Span) -> str:

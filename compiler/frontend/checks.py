@@ -19,8 +19,7 @@ def require(scope: Scope, condition: Expr, fault: Diagnostic, quoted: tuple[Expr
         return
     guards = scope.around.guards
     if condition == FALSE and not guards and None not in (known := list(map(build.literal, quoted))):
-        message, label, help = (text.format(*known) for text in (fault.message, fault.label, fault.help))
-        raise error(replace(fault, message=message, label=label, help=help))
+        raise error(build.filled(fault, known))
     if scope.around.binders or reads(condition, *guards, *quoted):
         assert fault.span
         store(scope, Scalar(Check(condition, TRUE, fault, quoted)), "", fault.span, required=True)

@@ -4,14 +4,11 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import reduce
 
-import numpy as np
-
 from einc.compiler.frontend.scope import Scope
 from einc.compiler.frontend.values import WEAK_FLOAT, WEAK_INT, Computed, Numeric, Scalar, Type, View
 from einc.compiler.ir import build
 from einc.compiler.ir.expressions import Expr, Op, Select, integer
-from einc.compiler.ir.operators import is_float
-from einc.runtime.dtypes import NUMPY_TYPES
+from einc.compiler.ir.operators import integer_range, is_float
 from einc.runtime.errors import Span
 from einc.runtime.signature import ITEM_BYTES, DType
 
@@ -92,7 +89,7 @@ def _among_literals(expr: Expr, levels: int) -> bool:
 
 def fits(expr: Expr, dtype: DType) -> bool:
     """Whether an integer is evidently within the range of the type."""
-    (low, high), (least, most) = _interval(expr, _LOOKED_INTO), _limits(dtype)
+    (low, high), (least, most) = _interval(expr, _LOOKED_INTO), integer_range(dtype)
     return least <= low and high <= most
 
 
@@ -103,25 +100,18 @@ def _fitted(scope: Scope, expr: Expr, dtype: DType, span: Span) -> Expr:
     help = "convert the other side with `as int`, or this one with `as`, which wraps"
     if known is not None and not scope.around.guards:
         raise scope.error("type-mismatch", f"{known} does not fit in {dtype}", span, help=help)
-    least, most = _limits(dtype)
+    least, most = integer_range(dtype)
     wide = build.cast(expr, "i64")
     inside = build.all_of([build.op("le", integer(least), wide), build.op("le", wide, integer(most))])
     fault = scope.diagnostic("type-mismatch", f"{{0}} does not fit in {dtype}", span, help=help)
     return build.check(inside, build.cast(expr, dtype), fault, (wide,))
 
 
-def _limits(dtype: DType) -> tuple[int, int]:
-    if dtype == "bool":
-        return 0, 1
-    limits = np.iinfo(NUMPY_TYPES[dtype])
-    return limits.min, limits.max
-
-
 def _interval(expr: Expr, levels: int) -> tuple[int, int]:
     known = build.literal(expr)
     if known is not None:
         return int(known), int(known)
-    least, most = _limits(expr.dtype)
+    least, most = integer_range(expr.dtype)
     match expr if levels else None:
         case Op("cast", (inner,)) if not is_float(inner.dtype):
             ends = list(_interval(inner, levels - 1))

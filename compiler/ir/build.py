@@ -1,11 +1,10 @@
 """Constructors that fold constants and keep integer arithmetic affine. Passes make nodes with these."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import lru_cache, reduce
 from typing import Any
-
-import numpy as np
 
 from einc.compiler.ir import operators
 from einc.compiler.ir.expressions import (
@@ -20,7 +19,6 @@ from einc.compiler.ir.expressions import (
     Select,
     integer,
 )
-from einc.runtime.dtypes import NUMPY_TYPES
 from einc.runtime.errors import Diagnostic
 from einc.runtime.signature import DType
 
@@ -108,6 +106,12 @@ def check(condition: Expr, value: Expr, fault: Diagnostic, quoted: tuple[Expr, .
     return value if condition == TRUE else Check(condition, value, fault, quoted)
 
 
+def filled(fault: Diagnostic, values: Sequence[object]) -> Diagnostic:
+    """The fault of a check, with the values that it quotes."""
+    message, label, remedy = (text.format(*values) for text in (fault.message, fault.label, fault.help))
+    return replace(fault, message=message, label=label, help=remedy)
+
+
 def all_of(conditions: Iterable[Expr]) -> Expr:
     first: Expr = TRUE
     return reduce(lambda a, b: select(a, b, FALSE), conditions, first)
@@ -130,5 +134,5 @@ def identity(reducer: Reducer, dtype: DType) -> Expr:
     lowest = reducer in ("max", "argmax")
     if operators.is_float(dtype):
         return const(-math.inf if lowest else math.inf, dtype)
-    limits = np.iinfo(NUMPY_TYPES[dtype])
-    return const(limits.min if lowest else limits.max, dtype)
+    least, most = operators.integer_range(dtype)
+    return const(least if lowest else most, dtype)

@@ -6,7 +6,7 @@ the work it waits for, and one loop drives them all, so a long recurrence needs 
 """
 
 from collections.abc import Generator, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import product
 from typing import Any, TypeAlias
 
@@ -215,7 +215,7 @@ class Evaluator:
                 if (yield self._value(expr.condition, scope)):
                     return (yield self._value(expr.value, scope))
                 quoted = yield from self._values(expr.quoted, scope)
-                raise error(_filled(expr.fault, [int(value) for value in quoted]))
+                raise error(build.filled(expr.fault, [int(value) for value in quoted]))
 
     def _reduce(self, expr: Reduce, scope: _Scope) -> _Work:
         start, stop = yield from self._values((expr.start, expr.stop), scope)
@@ -342,8 +342,3 @@ def _inside(position: Position, shape: Sequence[int]) -> bool:
 
 def _moved(position: Position, axis: int, step: int) -> Position:
     return (*position[:axis], step, *position[axis + 1 :])
-
-
-def _filled(fault: Diagnostic, values: list[int]) -> Diagnostic:
-    message, label, remedy = (text.format(*values) for text in (fault.message, fault.label, fault.help))
-    return replace(fault, message=message, label=label, help=remedy)

@@ -26,6 +26,14 @@ def is_float(dtype: DType) -> bool:
     return dtype in ("f32", "f64")
 
 
+def integer_range(dtype: DType) -> tuple[int, int]:
+    """The least and the greatest value of an integer type or of bool."""
+    if dtype == "bool":
+        return 0, 1
+    limits = np.iinfo(NUMPY_TYPES[dtype])
+    return int(limits.min), int(limits.max)
+
+
 def _quotient(a: Any, b: Any) -> Any:
     return (a - np.fmod(a, b)) // b
 
