@@ -21,8 +21,8 @@ _SLACK = 128
 _MOST_BYTES = 2.0**46
 # From this size on, one fault for a huge page is cheaper than one for each small page.
 _LARGE = 512 * 1024
-_HUGE_PAGE = 2 * 1024 * 1024
-_MADV_HUGEPAGE = 14
+HUGE_PAGE = 2 * 1024 * 1024
+MADV_HUGEPAGE = 14
 
 
 def allocate(code: Code, emitter: Emitter, statement: Allocate) -> None:
@@ -36,7 +36,7 @@ def allocate(code: Code, emitter: Emitter, statement: Allocate) -> None:
         builder.icmp_signed(">=", wanted, I64(int(_MOST_BYTES))), statement.fault, lambda: [wanted]
     )
     is_large = builder.icmp_signed(">=", total, I64(_LARGE))
-    slack = builder.select(is_large, I64(_HUGE_PAGE - 1), I64(_ALIGNMENT - 1))
+    slack = builder.select(is_large, I64(HUGE_PAGE - 1), I64(_ALIGNMENT - 1))
     length = builder.and_(builder.add(total, slack), builder.not_(slack))
     with _uninterrupted(code):
         block = intrinsic(builder, "malloc", POINTER, [builder.add(length, slack)])
@@ -46,7 +46,7 @@ def allocate(code: Code, emitter: Emitter, statement: Allocate) -> None:
     aligned = builder.and_(builder.add(address, slack), builder.not_(slack))
     if "linux" in code.processor.triple:
         with builder.if_then(is_large):
-            intrinsic(builder, "madvise", ir.IntType(32), [aligned, length, ir.IntType(32)(_MADV_HUGEPAGE)])
+            intrinsic(builder, "madvise", ir.IntType(32), [aligned, length, ir.IntType(32)(MADV_HUGEPAGE)])
     builder.store(aligned, code.slot(code.frame.value(buffer.name)))
     builder.store(each, code.slot(code.frame.share(buffer.name)))
 

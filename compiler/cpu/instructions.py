@@ -1,6 +1,7 @@
 """Types, constants and calls in LLVM IR, alike for scalars and vectors."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache, lru_cache
 from itertools import count
 
@@ -86,6 +87,23 @@ def intrinsic(
         if function.ftype.args == types and function.ftype.return_type == return_type:
             break
     return builder.call(function, operands)
+
+
+@contextmanager
+def rounds_while(builder: ir.IRBuilder, condition: Callable[[ir.Value], ir.Value]) -> Iterator[ir.Value]:
+    """Repeats its body while `condition(round)` holds, counting rounds from 0."""
+    before = builder.block
+    test, body, done = (builder.append_basic_block() for _ in range(3))
+    builder.branch(test)
+    builder.position_at_end(test)
+    number = builder.phi(llvm_type("i64"))
+    number.add_incoming(constant(0, "i64"), before)
+    builder.cbranch(condition(number), body, done)
+    builder.position_at_end(body)
+    yield number
+    number.add_incoming(builder.add(number, constant(1, "i64")), builder.block)
+    builder.branch(test)
+    builder.position_at_end(done)
 
 
 def call_shared(

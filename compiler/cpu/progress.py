@@ -2,8 +2,8 @@
 
 from llvmlite import ir
 
-from einc.compiler.cpu.code import I64, POINTER, Values, repeat
-from einc.compiler.cpu.instructions import intrinsic
+from einc.compiler.cpu.code import I64, POINTER
+from einc.compiler.cpu.instructions import intrinsic, rounds_while
 
 _WAIT = "einc.wait"
 _SPINS = 2000
@@ -25,17 +25,14 @@ def _define(module: ir.Module) -> ir.Function:
     builder = ir.IRBuilder(function.append_basic_block())
     pointer, value = function.args
 
-    def spin(carried: Values) -> Values:
-        # The other thread may be waiting for this very core.
-        with builder.if_then(builder.icmp_signed(">", carried[0], I64(_SPINS))):
-            intrinsic(builder, "sched_yield", ir.IntType(32), [])
-        return [builder.add(carried[0], I64(1))]
+    def is_behind(_: ir.Value) -> ir.Value:
+        return builder.icmp_signed("<", builder.load_atomic(pointer, "acquire", 8, typ=I64), value)
 
-    repeat(
-        builder,
-        [I64(0)],
-        lambda _: builder.icmp_signed("<", builder.load_atomic(pointer, "acquire", 8, typ=I64), value),
-        spin,
-    )
+    # The other thread may be waiting for this very core.
+    with (
+        rounds_while(builder, is_behind) as spins,
+        builder.if_then(builder.icmp_signed(">", spins, I64(_SPINS))),
+    ):
+        intrinsic(builder, "sched_yield", ir.IntType(32), [])
     builder.ret_void()
     return function

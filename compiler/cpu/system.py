@@ -1,12 +1,12 @@
 """What the thread pool and the watch share: records, threads and signals, in LLVM IR over the C library."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 
 from llvmlite import ir
 
 from einc.compiler.cpu.builder import Builder
-from einc.compiler.cpu.instructions import constant, intrinsic, llvm_type
+from einc.compiler.cpu.instructions import constant, intrinsic, llvm_type, rounds_while
 from einc.compiler.cpu.processor import Processor
 
 WORD = llvm_type("i64")
@@ -65,22 +65,8 @@ class SystemFunction:
     def equal(self, a: ir.Value, b: ir.Value) -> ir.Value:
         return self.builder.icmp_unsigned("==", a, b)
 
-    @contextmanager
-    def loop(self, condition: Callable[[ir.Value], ir.Value]) -> Iterator[ir.Value]:
-        """Repeats while `condition(round)` holds, counting rounds from 0."""
-        builder = self.builder
-        before = builder.block
-        test, body, done = (builder.append_basic_block() for _ in range(3))
-        builder.branch(test)
-        builder.position_at_end(test)
-        count = builder.phi(WORD)
-        count.add_incoming(word(0), before)
-        builder.cbranch(condition(count), body, done)
-        builder.position_at_end(body)
-        yield count
-        count.add_incoming(builder.add(count, word(1)), builder.block)
-        builder.branch(test)
-        builder.position_at_end(done)
+    def loop(self, condition: Callable[[ir.Value], ir.Value]) -> AbstractContextManager[ir.Value]:
+        return rounds_while(self.builder, condition)
 
     def read(self, record: ir.Value, field: int) -> ir.Value:
         """A word that another thread, or a signal handler, may write."""

@@ -1,9 +1,10 @@
 """Writes small native functions in which every value, addresses included, is a 64-bit word."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 
 from llvmlite import ir
+
+from einc.compiler.cpu.instructions import rounds_while
 
 WORD = ir.IntType(64)
 
@@ -46,21 +47,8 @@ class WordFunction:
     def store(self, value: ir.Value | int, base: ir.Value, index: ir.Value | int) -> None:
         self.builder.store(_word(value), self.builder.inttoptr(self.at(base, index), WORD.as_pointer()))
 
-    @contextmanager
-    def loop(self, count: ir.Value) -> Iterator[ir.Value]:
-        b = self.builder
-        before = b.block
-        test, body, after = (b.append_basic_block() for _ in range(3))
-        b.branch(test)
-        b.position_at_end(test)
-        index = b.phi(WORD)
-        index.add_incoming(WORD(0), before)
-        b.cbranch(self.compare("<", index, count), body, after)
-        b.position_at_end(body)
-        yield index
-        index.add_incoming(b.add(index, WORD(1)), b.block)
-        b.branch(test)
-        b.position_at_end(after)
+    def loop(self, count: ir.Value) -> AbstractContextManager[ir.Value]:
+        return rounds_while(self.builder, lambda index: self.compare("<", index, count))
 
 
 def _word(value: ir.Value | int) -> ir.Value:

@@ -8,6 +8,7 @@ from enum import IntEnum
 
 from llvmlite import ir
 
+from einc.compiler.cpu.allocation import HUGE_PAGE, MADV_HUGEPAGE
 from einc.compiler.cpu.objects import object_code
 from einc.compiler.cpu.processor import Processor
 from einc.compiler.cpu.words import WORD, WordFunction
@@ -18,7 +19,6 @@ _INT = ir.IntType(32)
 _MAJOR_VERSION, _MINOR_VERSION = 0, 3
 _METADATA_EXTENSION = 1
 _INVALID_ARGUMENT = 3
-_HUGE_PAGE, _MADV_HUGEPAGE = 2 * 1024 * 1024, 14
 _UNKNOWN_KERNEL = "this process has not traced the einc kernel that the computation calls"
 
 
@@ -158,11 +158,11 @@ class _Handler(WordFunction):
             length = self.load(self.load(buffer, _Buffer.SHAPE), axis)
             self.store(b.mul(self.load(self.size, 0), length), self.size, 0)
         data = self.load(buffer, _Buffer.DATA)
-        start = b.and_(b.add(data, WORD(_HUGE_PAGE - 1)), WORD(-_HUGE_PAGE))
-        end = b.and_(b.add(data, self.load(self.size, 0)), WORD(-_HUGE_PAGE))
+        start = b.and_(b.add(data, WORD(HUGE_PAGE - 1)), WORD(-HUGE_PAGE))
+        end = b.and_(b.add(data, self.load(self.size, 0)), WORD(-HUGE_PAGE))
         with b.if_then(self.compare("<", start, end)):
             madvise = self.module.declare_intrinsic("madvise", fnty=ir.FunctionType(_INT, [WORD, WORD, _INT]))
-            b.call(madvise, [start, b.sub(end, start), _INT(_MADV_HUGEPAGE)])
+            b.call(madvise, [start, b.sub(end, start), _INT(MADV_HUGEPAGE)])
 
     def written(self, table: ir.Value, pieces: ir.Value, frame: ir.Value) -> ir.Value:
         """The message, as a C string on the stack."""
