@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from einc.derivations import derived
-from einc.libraries import Framework, framework_of
+from einc.libraries import Framework, detached, framework_of
 from einc.options import Differentiated, Options
 from einc.python_signature import default_value
 from einc.runtime.abi import Artifact
-from einc.runtime.arguments import as_input, convert
-from einc.runtime.arrays import Place, converted, real_array, refuse_masked
+from einc.runtime.arguments import added_input, convert
+from einc.runtime.arrays import Place, converted
 from einc.runtime.binding import bind, spellings
 from einc.runtime.calls import Executable
 from einc.runtime.cuda.calls import CudaExecutable
@@ -72,6 +72,12 @@ class Argument:
 
     def on_host(self) -> np.ndarray:
         return converted(cells(self.array, self.place), self.dtype, self.place)
+
+    def inspected(self) -> np.ndarray:
+        """As `on_host`, for a use from which no gradient is expected."""
+        if not isinstance(self.array, Foreign):
+            return self.array
+        return replace(self, array=replace(self.array, value=detached(self.array.value))).on_host()
 
 
 @dataclass(frozen=True)
@@ -210,9 +216,4 @@ class _Adapter:
         return value
 
     def argument(self, value: object, dtype: DType, place: Place) -> Argument:
-        refuse_masked(value, place)
-        adapted = self.adapt(value, place)
-        array = (
-            adapted if isinstance(adapted, Foreign) else real_array(adapted, place, dtype in ("f32", "f64"))
-        )
-        return Argument(as_input(array, dtype, place), dtype, place)
+        return Argument(added_input(value, dtype, place, self.adapt), dtype, place)

@@ -87,10 +87,6 @@ class Graph:
             return overview(structure) if self._steps is None else unrolled(structure, self._steps)
 
 
-def graph_of(subject: Subject) -> Graph:
-    return Graph(replace(subject, inputs=None))
-
-
 def _laid_out(dot: str, *options: str) -> bytes:
     try:
         done = subprocess.run(

@@ -125,16 +125,17 @@ class Kernel(Definition):
 
     def graph(self, /, *args: object, **kwargs: object) -> "Graph":
         """The dependency graph, which needs no arguments. It shows in a notebook, and `save`s to a file."""
-        from einc.graphs import graph_of
+        from einc.graphs import Graph
 
-        return graph_of(self._subject(*self.inspect(args, kwargs)))
+        return Graph(self._subject(self.inspect(args, kwargs)[0], None))
 
     def source(self, /, *args: object, **kwargs: object) -> str:
         """The generated source for these arguments, with each vector nest shown as loops."""
         return self.inspect(args, kwargs)[0].artifact().source
 
     def _subject(self, code: Code, call: Call | None) -> Subject:
-        return Subject(self.unit, code.signature, code.options, call.arrays() if call else None)
+        inputs = [each.inspected() for each in call.inputs] if call else None
+        return Subject(self.unit, code.signature, code.options, inputs)
 
     def _convert_and_call(self, args: tuple[object, ...], kwargs: dict[str, object]) -> Any:
         given, keywords = bind(self.declaration, args, kwargs), tuple(kwargs)

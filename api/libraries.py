@@ -28,15 +28,24 @@ class Bridge(Protocol):
         """The result of a `Call`, as the library's arrays. The inputs are its own and NumPy's."""
 
 
+def _itself(array: object) -> object:
+    return array
+
+
+def _copied_on_the_gpu(array: object) -> object:
+    return import_module(CUDA.bridge_module).copied(array)
+
+
 @dataclass(frozen=True)
 class Framework:
-    """`copy` gives an array that does not change when its argument does."""
+    """`copy` gives an array that does not change when its argument does. `detach` cuts off its gradient."""
 
     arrays: str
     module: str
     array_classes: tuple[str, ...]
     bridge_module: str
-    copy: Callable[[Any], Any] = lambda array: array
+    copy: Callable[[Any], Any] = _itself
+    detach: Callable[[Any], Any] = _itself
 
     @property
     def bridge(self) -> Bridge:
@@ -52,12 +61,12 @@ TORCH = Framework(
     ("Tensor", "SymInt", "SymFloat"),
     "einc.frameworks.tensors",
     methodcaller("clone"),
+    methodcaller("detach"),
 )
 JAX = Framework("JAX arrays", "jax", ("Array",), "einc.frameworks.jax_arrays")
 DASK = Framework("Dask arrays", "dask.array", ("Array",), "einc.streams.dask_arrays")
 CUPY = Framework("CuPy arrays", "cupy", ("ndarray",), "einc.frameworks.cupy_arrays", methodcaller("copy"))
-_CUDA_ARRAYS = "einc.frameworks.cuda_arrays"
-CUDA = Framework("CUDA arrays", "", (), _CUDA_ARRAYS, lambda array: import_module(_CUDA_ARRAYS).copied(array))
+CUDA = Framework("CUDA arrays", "", (), "einc.frameworks.cuda_arrays", _copied_on_the_gpu)
 _FRAMEWORKS = (TORCH, JAX, DASK, CUPY)
 # DLPack's numbers for a GPU's own memory and for managed memory.
 _CUDA_DEVICES = (2, 13)
@@ -72,6 +81,11 @@ def framework_of(value: object) -> Framework | None:
     if hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] in _CUDA_DEVICES:
         return CUDA
     return CUDA if hasattr(value, "__cuda_array_interface__") else None
+
+
+def detached(value: object) -> object:
+    framework = framework_of(value)
+    return framework.detach(value) if framework else value
 
 
 def wrapped(result: object, framework: Framework, place: Place) -> Any:

@@ -97,8 +97,19 @@ def float_default(parameter: Parameter) -> float | None:
     return None
 
 
-def as_input(array: Input, dtype: DType, place: Place) -> Input:
+def added_input(value: object, dtype: DType, place: Place, adapt: Adapter) -> Input:
+    """For an input whose element type is settled already, such as a cotangent or a stream's next chunk."""
+    adapted = _adapted(value, place, adapt)
+    if isinstance(adapted, Foreign):
+        return _as_input(adapted, dtype, place)
+    array = real_array(_with_cells(adapted, place), place, floats_wanted=dtype in ("f32", "f64"))
+    return _as_input(array, dtype, place, _is_typeless(adapted, array))
+
+
+def _as_input(array: Input, dtype: DType, place: Place, typeless: bool = False) -> Input:
     """What a call holds for an input of that element type."""
+    if typeless:
+        return np.empty(array.shape, NUMPY_TYPES[dtype])
     if isinstance(array, Foreign):
         check_convertible(array.dtype, dtype, place)
         return array
@@ -112,8 +123,7 @@ def _settle(draft: _Draft, float_type: Literal["f32", "f64"], inputs: list[Input
         case _Numbers(array, parameter, place, weak, typeless):
             declared = parameter.dtype or ("float" if typeless else nearest(array.dtype))
             dtype = float_type if declared == "float" else declared
-            array = np.empty(array.shape, NUMPY_TYPES[dtype]) if typeless else array
-            inputs.append(as_input(array, dtype, place))
+            inputs.append(_as_input(array, dtype, place, typeless))
             return ArrayKind(dtype, array.ndim, weak and parameter.dtype is None)
         case _:
             return draft
@@ -125,20 +135,7 @@ class _Reader:
         self.numbers: list[_Numbers] = []
 
     def read(self, value: object, parameter: Parameter, place: Place) -> _Draft:
-        return self.draft(self.plain(value, place, 0), parameter, place)
-
-    def plain(self, value: object, place: Place, depth: int) -> object:
-        """The value with all that is foreign adapted, at any depth."""
-        value = list(value) if isinstance(value, deque) else value
-        if not isinstance(value, list | tuple):
-            refuse_masked(value, place)
-            return self.adapt(value, place)
-        if depth == MAX_NESTING:
-            raise place.refusal(f"is nested more than {MAX_NESTING} deep", code="limit")
-        if _only_numbers(value):
-            return value
-        items = [self.plain(item, place, depth + 1) for item in value]
-        return items if isinstance(value, list) else tuple(items)
+        return self.draft(_adapted(value, place, self.adapt), parameter, place)
 
     def draft(self, value: object, parameter: Parameter, place: Place) -> _Draft:
         if value is None:
@@ -177,7 +174,7 @@ class _Reader:
             return self.numbers[-1]
         floats_wanted = parameter.dtype in ("float", "f32", "f64")
         array = real_array(_with_cells(value, place), place, floats_wanted)
-        typeless = array.size == 0 and isinstance(value, list | tuple | range)
+        typeless = _is_typeless(value, array)
         if parameter.const:
             declared = parameter.dtype or nearest(array.dtype)
             dtype = "f64" if declared == "float" else declared
@@ -185,6 +182,24 @@ class _Reader:
         weak = isinstance(value, int | float) and not isinstance(value, np.generic)
         self.numbers.append(_Numbers(array, parameter, place, weak, typeless))
         return self.numbers[-1]
+
+
+def _adapted(value: object, place: Place, adapt: Adapter, depth: int = 0) -> object:
+    """The value with all that is foreign adapted, at any depth."""
+    value = list(value) if isinstance(value, deque) else value
+    if not isinstance(value, list | tuple):
+        refuse_masked(value, place)
+        return adapt(value, place)
+    if depth == MAX_NESTING:
+        raise place.refusal(f"is nested more than {MAX_NESTING} deep", code="limit")
+    if _only_numbers(value):
+        return value
+    items = [_adapted(item, place, adapt, depth + 1) for item in value]
+    return items if isinstance(value, list) else tuple(items)
+
+
+def _is_typeless(value: object, array: np.ndarray) -> bool:
+    return array.size == 0 and isinstance(value, list | tuple | range)
 
 
 def _with_cells(value: object, place: Place) -> object:

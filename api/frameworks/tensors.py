@@ -5,6 +5,7 @@ from typing import Any, cast
 
 import numpy as np
 import torch
+from torch.autograd import forward_ad
 
 from einc.calls import Argument, Call
 from einc.frameworks.precision import narrow_type, narrowed
@@ -99,6 +100,8 @@ def _cells(tensor: torch.Tensor, place: Place) -> np.ndarray:
         raise place.refusal(
             "holds a tensor that requires grad, where none can flow", hint, code="unsupported"
         )
+    if forward_ad.unpack_dual(tensor).tangent is not None:
+        raise place.refusal("holds a tensor with a tangent, which would be lost", code="unsupported")
     is_narrow = tensor.is_floating_point() and tensor.element_size() < 4
     try:
         return (tensor.float() if is_narrow else tensor).numpy(force=True)

@@ -74,6 +74,7 @@ class Binding:
     def next_call(self, given: Mapping[str, object]) -> Call:
         """For a later chunk, which is converted to the element types of the first."""
         declaration = self.code.declaration
+        given = _stated(declaration, given)
         defaults = {each.name: float_default(each) for each in declaration.parameters}
         places = {each.name: Place(each.name, each.span) for each in declaration.parameters}
         for name in [*given, *self.given]:
@@ -99,6 +100,7 @@ class Binding:
 def bound(
     kernel: Definition, over: Over, fixed: Mapping[str, object], given: Mapping[str, object]
 ) -> tuple[Binding, Call]:
+    given = _stated(kernel.declaration, given)
     needed = (each.name for each in kernel.declaration.parameters if each.default is None)
     counter = {name: 0 for name in needed if name == over and name not in {*fixed, *given}}
     call = kernel.bind_named({**counter, **fixed, **given})
@@ -138,6 +140,12 @@ def without(declaration: Declaration, over: Over, fixed: Collection[str]) -> Dec
     return replace(declaration, parameters=tuple(parameters))
 
 
+def _stated(declaration: Declaration, given: Mapping[str, object]) -> dict[str, object]:
+    """Passing None for a parameter that defaults to `none` is leaving it out."""
+    optional = {each.name for each in declaration.parameters if each.default == "none"}
+    return {name: value for name, value in given.items() if value is not None or name not in optional}
+
+
 def _request(
     kernel: Definition, signature: Signature, ranks: Sequence[int], over: Over, given: Mapping[str, object]
 ) -> Streamed:
@@ -163,9 +171,7 @@ def _request(
 def _parts(value: object, kind: Kind, place: Place) -> Iterator[tuple[object, DType, Place]]:
     match kind:
         case ArrayKind(dtype):
-            # An empty list has no type of its own.
-            is_empty = isinstance(value, list | tuple) and not value
-            yield np.empty(0, bool) if is_empty else value, dtype, place
+            yield value, dtype, place
         case TupleKind(kinds) | ListKind(kinds):
             items = value.tolist() if isinstance(value, np.ndarray) and isinstance(kind, ListKind) else value
             if not isinstance(items, tuple | list) or len(items) != len(kinds):

@@ -63,7 +63,7 @@ def sizes_for(program: Program, inputs: Sequence[Argument | np.ndarray | int], r
         if not isinstance(given, Argument):
             return given
         blank = np.zeros((), NUMPY_TYPES[given.dtype])
-        return given.on_host() if number in read else np.broadcast_to(blank, given.array.shape)
+        return given.inspected() if number in read else np.broadcast_to(blank, given.array.shape)
 
     missing = [0] * (len(program.inputs) - len(inputs))
     return Evaluator(program, [*(value(*each) for each in enumerate(inputs)), *missing])

@@ -115,7 +115,7 @@ def described(binding: Binding) -> dict[str, object]:
                     }
                 if shape:
                     return {"dtype": dtype, "shape": shape}
-                value = 0 if number == form.counter else binding.inputs[number].on_host().item()
+                value = 0 if number == form.counter else binding.inputs[number].inspected().item()
                 return {"value": value} if weak else {"dtype": dtype, "value": value}
             case TupleKind(items):
                 return {"tuple": [description(name, item) for item in items]}

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from einc.calls import Call
-from einc.libraries import TORCH, framework_of
+from einc.libraries import detached, framework_of
 from einc.runtime.arrays import Place
 from einc.runtime.transforms import Streamed
 from einc.streams.forms import empty_chunks, first_state, form_of
@@ -30,8 +30,7 @@ def advanced(call: Call, request: Streamed, state: State, closing: bool = True) 
     ports = form.program.inputs[len(call.inputs) :]
     extra = ((v, each.dtype, Place("state", each.origin.span)) for v, each in zip(values, ports, strict=True))
     result, (steps, *arrays) = call.then(request, *extra).run()
-    detached = (array.detach() if framework_of(array) is TORCH else array for array in arrays)
-    return result, (np.int64(on_host(steps)), *detached)
+    return result, (np.int64(on_host(steps)), *map(detached, arrays))
 
 
 def on_host(array: object) -> np.ndarray:

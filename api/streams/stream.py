@@ -1,8 +1,10 @@
 """A kernel with a state that lasts between calls."""
 
 import os
+from collections import deque
 from collections.abc import Mapping
 from dataclasses import replace
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,7 @@ import numpy as np
 from einc.calls import Call, Definition
 from einc.frameworks.precision import narrow_type
 from einc.libraries import JAX, TORCH, Framework, framework_of, wrapped
-from einc.runtime.arrays import Place
+from einc.runtime.arrays import Place, real_array
 from einc.runtime.binding import bind
 from einc.runtime.foreign import Foreign
 from einc.runtime.routes import NativeCall
@@ -38,7 +40,9 @@ class Stream:
         self._kernel, self._over = kernel, checked_over(over, declaration)
         self._places = {each.name: Place(each.name, each.span) for each in declaration.parameters}
         given = bind(all_optional(declaration), (), fixed)
-        self._fixed = {name: _private(value) for name, value in given.items()}
+        self._fixed = {name: _private(value, self._places[name]) for name, value in given.items()}
+        # Nothing is kept of these, since an optimiser changes them between chunks, frozen for a while or not.
+        self._shares_fixed = any(map(_is_trained, self._fixed.values()))
         self._parameters = without(declaration, self._over, self._fixed)
         self._binding: Binding | None = None
         self._host: Host | None = None
@@ -118,8 +122,7 @@ class Stream:
         else:
             binding, call = bound(self._kernel, self._over, self._fixed, given)
             binding, state = self._adopt(binding), (*_NOT_BEGUN, *binding.first_state())
-        if not _can_run_on_host(call):
-            # Nothing is kept of the fixed arguments, since an optimiser changes them between chunks.
+        if self._shares_fixed or not _can_run_on_host(call):
             result, state = advanced(call, binding.request, state)
         else:
             result, state = self._run_on_host(binding, call, state, given, keywords)
@@ -168,18 +171,20 @@ class Stream:
         return fingerprint(self._kernel, self._fixed)
 
 
-def _private(value: Any) -> object:
+def _private(value: Any, place: Place) -> object:
     """A copy, which the caller cannot change. A parameter that is being trained stays the caller's."""
-    if isinstance(value, tuple | list):
-        return (tuple if isinstance(value, tuple) else list)(map(_private, value))
+    if value is None or isinstance(value, Number | str | np.generic | Definition):
+        return value
+    if isinstance(value, tuple | list | deque):
+        return (tuple if isinstance(value, tuple) else list)(_private(item, place) for item in value)
     if framework := framework_of(value):
         return value if _is_trained(value) else framework.copy(value)
-    if isinstance(value, np.ndarray):
-        return value.copy()
-    return np.array(value) if hasattr(value, "__array__") and not isinstance(value, np.generic) else value
+    return real_array(value, place, floats_wanted=False).copy()
 
 
 def _is_trained(value: Any) -> bool:
+    if isinstance(value, tuple | list):
+        return any(map(_is_trained, value))
     return framework_of(value) is TORCH and bool(value.requires_grad)
 
 

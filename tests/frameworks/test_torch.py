@@ -244,3 +244,9 @@ def test_large_calls_give_the_same_bits_on_any_threads():
     child.start()
     child.join(30)
     assert child.exitcode == 0
+
+
+def test_reports_take_tensors_that_require_grad():
+    kernel, x = einc.compile("pub fn f(x: [float; N]) { let y[i] = 2 * x[i]; y }").f, leaf(5)
+    assert kernel.explain(x).results["result"].bytes == kernel.profile(x).peak_bytes == 5 * 8
+    assert kernel.graph(x).to_dot() == kernel.graph().to_dot()

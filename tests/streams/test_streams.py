@@ -1,11 +1,14 @@
 """`k.stream`, with compiled code."""
 
+import array
 import copy
 import pickle
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 import torch
+from torch.autograd import forward_ad
 
 import einc
 from tests.streams.programs import chunks, ema_by_hand, module, normal
@@ -186,3 +189,59 @@ def test_tensors_that_need_no_gradient_give_tensors():
     x, stream = normal(5, 3), module().ema.stream({"x": 0}, alpha=0.3)
     pieces = [stream(chunk) for chunk in chunks(torch.tensor(x), 2)]
     np.testing.assert_allclose(torch.cat(pieces), ema_by_hand(x, 0.3))
+
+
+GAINED = """
+pub fn f(x: [float; T], gain: [float; 1] = none) {
+    let y[t] = if gain == none { x[t] } else { gain[0] * x[t] }
+    y
+}
+"""
+
+
+def test_none_is_the_same_as_leaving_an_argument_out():
+    stream = einc.compile(GAINED).f.stream("T")
+    x = np.ones(1)
+    assert [stream(x, None).item(), stream(x).item(), stream(x, gain=None).item()] == [1, 1, 1]
+    with pytest.raises(einc.TypeMismatchError, match="`gain` was not given with the first chunk"):
+        stream(x, 5 * x)
+
+
+def test_a_fixed_buffer_is_copied():
+    gain = array.array("d", [2])
+    stream = einc.compile(GAINED).f.stream("T", gain=gain)
+    gain[0] = 100
+    assert stream([1.0]).item() == 2
+
+
+def test_a_parameter_stays_the_callers_while_it_is_frozen():
+    gain = torch.ones(1, requires_grad=True)
+    stream = einc.compile(GAINED).f.stream("T", gain=gain)
+    gain.requires_grad_(False)
+    x = torch.ones(1, dtype=torch.float64)
+    assert stream(x).item() == 1
+    gain.fill_(3)
+    assert stream(x).item() == 3
+
+
+def test_a_derivative_that_cannot_flow_is_refused():
+    stream, x = module().ema.stream("T"), torch.ones(1, 1, dtype=torch.float64)
+    stream(x)
+    with pytest.raises(einc.EincError, match="requires grad"):
+        stream([x[0].clone().requires_grad_()])
+    with forward_ad.dual_level(), pytest.raises(einc.EincError, match="tangent"):
+        stream(forward_ad.make_dual(x, x))
+
+
+def test_a_stream_of_jax_arrays_pickles():
+    stream = module().ema.stream("T", alpha=0.5)
+    stream(jnp.full((1, 1), 4.0))
+    assert pickle.loads(pickle.dumps(stream))(jnp.zeros((1, 1))).item() == 2
+
+
+def test_a_scalar_that_is_being_trained_may_come_with_each_chunk_and_be_saved(tmp_path):
+    stream, other = module().ema.stream("T"), module().ema.stream("T")
+    stream([[4.0]], torch.tensor(0.5, requires_grad=True))
+    stream.save(tmp_path / "state.npz")
+    other.load(tmp_path / "state.npz")
+    assert other([[0.0]], 0.25).item() == 3
