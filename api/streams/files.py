@@ -24,7 +24,7 @@ from einc.runtime.foreign import Foreign
 from einc.runtime.structures import leaves, mapped
 from einc.runtime.transforms import Streamed
 from einc.streams.binding import Over, bound, checked_over, without
-from einc.streams.forms import form_of
+from einc.streams.forms import form_of, with_length
 from einc.streams.stepping import State, advanced
 from einc.streams.wholes import Whole
 
@@ -78,8 +78,8 @@ def _run(whole: Whole, request: Streamed, axes: Sequence[int | None], paths: Map
             _new_file(path, np.shape(results[number]), whole.dtypes[number])[...] = results[number]
         return results
     call = _with(call, {n: each.on_host() for n, each in enumerate(call.inputs) if n not in streamed})
-    files = {n: _new_file(paths[n], whole.shapes[n], whole.dtypes[n]) for n in paths if axes[n] is not None}
-    written = dict.fromkeys(files, 0)
+    files: dict[int, np.ndarray] = {}
+    written = {number: 0 for number in paths if axes[number] is not None}
     state: State = (0,)
     console = Console(stderr=True)
     for start in track(
@@ -90,10 +90,14 @@ def _run(whole: Whole, request: Streamed, axes: Sequence[int | None], paths: Map
         chunk |= {} if form.counter is None else {form.counter: np.array(stop - start)}
         result, state = advanced(_with(call, chunk), request, state, closing=stop == total)
         results = leaves(result)
-        for number, file in files.items():
-            axis = axes[number] or 0
-            first, written[number] = written[number], written[number] + results[number].shape[axis]
-            file[_along(axis, first, written[number])] = results[number]
+        for number, first in written.items():
+            axis, piece = axes[number] or 0, results[number]
+            if number not in files:
+                # The other extents may depend on data, so only a piece shows them.
+                shape = with_length(piece.shape, axis, whole.shapes[number][axis] or 0)
+                files[number] = _new_file(paths[number], shape, piece.dtype)
+            written[number] += piece.shape[axis]
+            files[number][_along(axis, first, written[number])] = piece
         for array in (*streamed.values(), *files.values()):
             _release(array)
     for number in paths.keys() - files.keys():
@@ -129,8 +133,8 @@ def _along(axis: int, start: int, stop: int) -> tuple[slice, ...]:
     return (*[slice(None)] * axis, slice(start, stop))
 
 
-def _new_file(path: Path, shape: Sequence[int | None], dtype: np.dtype) -> np.ndarray:
-    array: np.ndarray = np.lib.format.open_memmap(path, "w+", dtype, tuple(map(int, shape)))  # type: ignore[arg-type]
+def _new_file(path: Path, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    array: np.ndarray = np.lib.format.open_memmap(path, "w+", dtype, shape)
     if sys.platform == "linux":
         # A disk that filled up under a mapped file would kill the process.
         with path.open("r+b") as file:

@@ -58,3 +58,11 @@ def test_a_run_that_fails_leaves_the_earlier_output(run, tmp_path, line, status,
     assert (outcome.exit_code, words in outcome.stderr) == (status, True)
     assert (tmp_path / "out.npy").read_bytes() == b"earlier"
     assert names(tmp_path) == ["f.ein", "loud.npy", "out.npy", "short.npy"]
+
+
+def test_the_width_of_a_result_may_depend_on_a_file(run, tmp_path):
+    (tmp_path / "f.ein").write_text("let y[t, k in 0..max[i](widths[i])] = k * x[t]")
+    np.save("x.npy", np.arange(12.0))
+    np.save("widths.npy", [1, 3])
+    assert run("x=x.npy widths=widths.npy --stream x:0 -o y.npy").exit_code == 0
+    np.testing.assert_array_equal(np.load("y.npy"), np.outer(np.arange(12.0), [0, 1, 2]), strict=True)
