@@ -46,6 +46,7 @@ __all__ = [
     "Plan",
     "Profile",
     "ShapeError",
+    "Stream",
     "TypeMismatchError",
     "compile",
     "grad",
@@ -72,6 +73,7 @@ if TYPE_CHECKING:
     from einc.modules import Module, compile, load
     from einc.plans import Plan
     from einc.profiles import Profile
+    from einc.streams.stream import Stream
     from einc.transformations import grad, jvp, value_and_grad, vjp, vmap
 else:
     # These bring in NumPy and LLVM, which `einc check` has no time for.
@@ -81,6 +83,7 @@ else:
         "Module": "modules",
         "Plan": "plans",
         "Profile": "profiles",
+        "Stream": "streams.stream",
         "compile": "modules",
         "load": "modules",
         **dict.fromkeys(("grad", "jvp", "value_and_grad", "vjp", "vmap"), "transformations"),

@@ -14,6 +14,7 @@ from einc.compiler.explain.unrolled import unrolled
 from einc.drafts import replacing
 from einc.formats.dot import to_dot
 from einc.formats.mermaid import to_mermaid
+from einc.options import checked_path
 from einc.runtime.errors import Diagnostic, error
 from einc.subjects import Subject
 
@@ -57,6 +58,7 @@ class Graph:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """In the format that the name ends with: `.svg`, `.png`, `.dot` or `.mmd`."""
+        path = checked_path("save", path)
         match Path(path).suffix.lower():
             case ".svg":
                 contents = self.to_svg().encode()

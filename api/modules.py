@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from einc.kernels import Kernel
-from einc.options import Options, Target
+from einc.options import Options, Target, checked_path
 from einc.packages import open_package, read_index
 from einc.runtime.binding import spellings
 from einc.runtime.errors import Diagnostic, error
@@ -30,8 +30,7 @@ class Module:
 
 def load(path: str | os.PathLike[str]) -> Module:
     """The module in a `.ein` file, or in the folder of a built package."""
-    if not isinstance(path, str | os.PathLike):
-        raise error(Diagnostic("type-mismatch", f"`load` takes a path, not a `{type(path).__name__}`"))
+    path = checked_path("load", path)
     if os.path.isdir(path):
         return Module(open_package(Path(path)), read_index(Path(path)).target)
     return Module(Unit(read_source(path)))

@@ -1,7 +1,7 @@
 """The settings of a kernel."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Literal, TypeAlias
@@ -63,7 +63,7 @@ def checked_threads(threads: object) -> int:
 
 
 def checked_flag(name: str, value: object) -> bool:
-    if isinstance(value, str) or value not in (True, False):
+    if not isinstance(value, Hashable) or value not in (True, False):
         raise _invalid(f"`{name}` must be True or False, not {value!r}")
     return bool(value)
 
@@ -78,6 +78,15 @@ def checked_names(names: tuple[object, ...]) -> list[str]:
     if not names or not all(isinstance(name, str) for name in names):
         raise _invalid('`observe` takes the names of values, as in `observe("z", "c")`')
     return [str(name) for name in names]
+
+
+def checked_path(function: str, path: object) -> str:
+    if not isinstance(path, str | os.PathLike):
+        raise error(Diagnostic("type-mismatch", f"`{function}` takes a path, not a `{type(path).__name__}`"))
+    name = os.fsdecode(path)
+    if "\0" in name:
+        raise _invalid(f"a path cannot hold a null character, as {name!r} does")
+    return name
 
 
 def _integer(what: str, value: object, low: int, high: int) -> int:

@@ -49,5 +49,5 @@ def default_value(default: str) -> object:
         return _WORDS[default]
     try:
         return ast.literal_eval(default)
-    except (ValueError, SyntaxError):
+    except (ValueError, SyntaxError, TypeError):
         return SourceText(default)

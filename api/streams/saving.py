@@ -6,7 +6,6 @@ those names, and so on. The names and the digest come from the source text, so t
 """
 
 import json
-import os
 import tokenize
 import zipfile
 import zlib
@@ -37,7 +36,7 @@ class Saved:
     arrays: Mapping[str, np.ndarray]
 
 
-def write(path: str | os.PathLike[str], saved: Saved) -> None:
+def write(path: str, saved: Saved) -> None:
     header = {"format": FORMAT, "version": VERSION, "program": saved.program, "steps": saved.steps}
     text = json.dumps({**header, "state": list(saved.arrays), "chunk": saved.chunk})
     arrays = {f"state_{number}": array for number, array in enumerate(saved.arrays.values())}
@@ -45,7 +44,7 @@ def write(path: str | os.PathLike[str], saved: Saved) -> None:
         np.savez(file, allow_pickle=False, header=np.array(text), **arrays)
 
 
-def read(path: str | os.PathLike[str], program: str) -> Saved:
+def read(path: str, program: str) -> Saved:
     try:
         with open(path, "rb") as file, np.lib.npyio.NpzFile(file) as stored:
             header = json.loads(stored["header"].item())
@@ -87,7 +86,7 @@ _DAMAGE = (
 
 
 @contextmanager
-def blaming(path: str | os.PathLike[str]) -> Iterator[None]:
+def blaming(path: str) -> Iterator[None]:
     """Round the use of a file's description of a chunk."""
     try:
         yield
@@ -146,7 +145,7 @@ def empty_chunk(saved: Saved) -> dict[str, object]:
     return {name: value(description) for name, description in saved.chunk.items()}
 
 
-def state_for(binding: Binding, saved: Saved, path: str | os.PathLike[str]) -> Iterator[np.ndarray]:
+def state_for(binding: Binding, saved: Saved, path: str) -> Iterator[np.ndarray]:
     form = binding.form
     if json.loads(json.dumps(described(binding))) != saved.chunk:
         raise _refusal(path, "holds the state of a stream over other axes or element types")
@@ -164,9 +163,9 @@ def state_for(binding: Binding, saved: Saved, path: str | os.PathLike[str]) -> I
         yield np.ascontiguousarray(array, wanted)
 
 
-def _refusal(path: str | os.PathLike[str], problem: str) -> EincError:
-    return error(Diagnostic("bad-file", f"`{os.fspath(path)}` {problem}"))
+def _refusal(path: str, problem: str) -> EincError:
+    return error(Diagnostic("bad-file", f"`{path}` {problem}"))
 
 
-def _damaged(path: str | os.PathLike[str]) -> EincError:
+def _damaged(path: str) -> EincError:
     return _refusal(path, "is damaged, or is not the saved state of a stream")

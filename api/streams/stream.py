@@ -12,6 +12,7 @@ import numpy as np
 from einc.calls import Call, Definition
 from einc.frameworks.precision import narrow_type
 from einc.libraries import JAX, TORCH, Framework, framework_of, wrapped
+from einc.options import checked_path
 from einc.runtime.arrays import Place, real_array
 from einc.runtime.binding import bind
 from einc.runtime.foreign import Foreign
@@ -90,11 +91,13 @@ class Stream:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the state to an `.npz` file, which replaces any earlier one only when it is whole."""
+        path = checked_path("save", path)
         chunk = saving.described(self._binding) if self._binding and self.steps else {}
         saving.write(path, saving.Saved(self._program(), self.steps, chunk, self._arrays_on_host()))
 
     def load(self, path: str | os.PathLike[str]) -> None:
         """Go on from a saved state. That of another program, or a damaged file, is refused."""
+        path = checked_path("load", path)
         saved = saving.read(path, self._program())
         if not saved.steps:
             self.reset()

@@ -2,6 +2,7 @@
 
 import gc
 import inspect
+import io
 import json
 import pickle
 import sys
@@ -206,6 +207,7 @@ def test_options_add_up_and_pickle(m):
         ({"threads": 0}, "invalid-argument"),
         ({"threads": 1.5}, "invalid-argument"),
         ({"exact": "no"}, "invalid-argument"),
+        ({"exact": np.ones(2)}, "invalid-argument"),
         ({"sizes": {"T": -1}}, "invalid-argument"),
     ],
 )
@@ -241,3 +243,18 @@ def test_the_library_exposes_its_kernels():
     from einc.stdlib.signal import lfilter
 
     assert pickle.loads(pickle.dumps(lfilter))([1.0], [1.0, -0.5], [1.0, 0.0, 0.0]).tolist() == [1, 0.5, 0.25]
+
+
+@pytest.mark.parametrize(("path", "code"), [(io.BytesIO(), "type-mismatch"), ("a\0.dot", "invalid-argument")])
+def test_what_is_no_path_is_refused(path, code):
+    kernel = einc.compile("pub fn f(x: [float; T]) { x }").f
+    stream = kernel.stream("T")
+    assert isinstance(stream, einc.Stream)
+    for function in (einc.load, stream.save, stream.load, kernel.graph().save):
+        with pytest.raises(einc.EincError) as caught:
+            function(path)
+        assert caught.value.code == code
+
+
+def test_a_default_that_python_would_read_as_a_set_shows_as_written():
+    assert str(inspect.signature(einc.compile("pub fn f(x = {[1.0]}) { x }").f)) == "(x={[1.0]})"
