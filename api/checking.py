@@ -5,8 +5,10 @@ from pathlib import Path
 
 from einc.compiler.analysis import analyse
 from einc.compiler.frontend import Guess, Module, Parts, elaborate, guess, load_module, spoiled_by
+from einc.compiler.frontend.limits import deep_stack
 from einc.compiler.transform.derivative.written import expand_derivatives
 from einc.runtime.errors import Diagnostic, EincError, EincWarning
+from einc.runtime.locking import TOOLCHAIN
 from einc.runtime.signature import Declaration
 from einc.sources import read_source
 
@@ -24,12 +26,13 @@ def findings(file: Path) -> list[EincError | EincWarning]:
 
 def findings_in(module: Module) -> list[EincError | EincWarning]:
     """The errors and warnings of each kernel. What two kernels share is reported once."""
-    found = [
-        finding
-        for declaration in module.declarations.values()
-        if not waits_for_a_call(declaration)
-        for finding in sorted(_of_kernel(module, declaration), key=lambda each: each.line or 0)
-    ]
+    with TOOLCHAIN:
+        found = [
+            finding
+            for declaration in module.declarations.values()
+            if not waits_for_a_call(declaration)
+            for finding in sorted(_of_kernel(module, declaration), key=lambda each: each.line or 0)
+        ]
     return list({(each.code, each.diagnostic.message, each.diagnostic.span): each for each in found}.values())
 
 
@@ -39,7 +42,8 @@ def _of_kernel(module: Module, declaration: Declaration) -> Iterator[EincError |
     for _ in range(MOST_ERRORS_IN_A_KERNEL):
         guessed = guess(module, declaration.name, "f64", without)
         try:
-            program = expand_derivatives(analyse(elaborate(module, guessed.signature, without)))
+            with deep_stack():
+                program = expand_derivatives(analyse(elaborate(module, guessed.signature, without)))
         except EincError as raised:
             warning = excuse(declaration, guessed, raised)
             yield warning or raised

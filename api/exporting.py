@@ -13,12 +13,11 @@ from einc.calls import Call, Definition
 from einc.compiler.export import Format, export
 from einc.compiler.export.model import unsupported
 from einc.compiler.frontend import guess
-from einc.compiler.pipeline import equations
 from einc.runtime.binding import spellings
 from einc.runtime.dtypes import NUMPY_TYPES
 from einc.runtime.errors import Diagnostic, EincWarning, error
-from einc.runtime.locking import TOOLCHAIN
 from einc.runtime.signature import ArrayKind, Declaration, Kind, Parameter, TupleKind
+from einc.units import compiling
 
 _ANY_AXES = re.compile(r"\.\.\s*(\w+)")
 
@@ -58,8 +57,8 @@ def exported(
         for label, array in values.items()
         if not array.ndim and label not in parameters
     }
-    with TOOLCHAIN:
-        program = equations(kernel.unit.module, call.code.signature)
+    with compiling():
+        program = kernel.unit.equations(call.code.signature)
         for warning in program.warnings:
             warnings.warn(EincWarning(warning), stacklevel=2)
         return export(program, to, declaration.doc, parameters, defaults)
@@ -134,7 +133,7 @@ def _stand_ins(kernel: Definition, given: Mapping[str, object]) -> dict[str, obj
         array.dtype == np.float64 and array.ndim and p.dtype in ("float", None) for p, array in shown
     )
     groups = {group: array.ndim - p.rank for p, array in shown for group in _ANY_AXES.findall(p.type_text)}
-    with TOOLCHAIN:
+    with compiling():
         guessed = guess(kernel.unit.module, kernel.declaration.name, "f64" if is_wide else "f32")
     needed = (p for name, p in parameters.items() if name not in given and p.default is None)
     may_be_given = any(parameters[name].dtype is None for name in given)

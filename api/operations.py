@@ -15,7 +15,6 @@ from einc.runtime.abi import Manifest
 from einc.runtime.calls import Executable
 from einc.runtime.cuda.calls import CudaExecutable
 from einc.runtime.identity import key_for
-from einc.runtime.locking import TOOLCHAIN
 from einc.runtime.signature import DType, Structure
 from einc.runtime.structures import leaves, paired
 from einc.runtime.transforms import Backward, Batched, Forward, Pullback, Transform
@@ -67,12 +66,7 @@ class Operation:
     @cached_property
     def program(self) -> "Program":
         """Its equations, which tell the types and shapes of the outputs with no machine code."""
-        with TOOLCHAIN:
-            from einc.compiler.frontend.limits import deep_stack
-            from einc.compiler.pipeline import equations
-
-            with deep_stack():
-                return equations(self.code.unit.module, self.code.signature)
+        return self.code.unit.equations(self.code.signature)
 
     def then(self, transform: Transform) -> "Operation":
         if transform not in self._derived:

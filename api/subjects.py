@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from einc.options import Options
-from einc.runtime.locking import TOOLCHAIN
 from einc.runtime.signature import Signature
-from einc.units import Unit
+from einc.units import Unit, compiling
 
 if TYPE_CHECKING:
     from einc.compiler.ir.equations import Program
@@ -29,9 +28,7 @@ class Subject:
     @contextmanager
     def compiling(self) -> Iterator[tuple["Program", "Settings"]]:
         """Its equations and settings, while the compiler may be used."""
-        with TOOLCHAIN:
-            from einc.compiler.frontend.limits import deep_stack
-            from einc.compiler.pipeline import Settings, equations
+        with compiling():
+            from einc.compiler.pipeline import Settings
 
-            with deep_stack():
-                yield equations(self.unit.module, self.signature), Settings(exact=self.options.exact)
+            yield self.unit.equations(self.signature), Settings(exact=self.options.exact)

@@ -67,7 +67,7 @@ def vjp(kernel: Kernel, /, *args: object, **kwargs: object) -> tuple[Any, Callab
     numbers, types = _outputs(call.then(forward))
     held = [(value, types[n], Place("kept", None)) for value, n in zip(kept, numbers[1], strict=True)]
     shapes = {n: np.shape(value) for n, value in zip(leaves(numbers[0]), leaves(result), strict=True)}
-    shared = [value for value in kept if np.ndim(value) or framework_of(value)]
+    shared = [value for value in kept if framework_of(value) or np.ndim(value)]
 
     def pull(dy: object) -> dict[str, Any]:
         seeds: dict[int, tuple[Any, DType, Place]] = {}

@@ -6,7 +6,8 @@ The compiler is imported only when it is needed, and Numba only when something h
 import os
 import sys
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
@@ -26,6 +27,7 @@ from einc.support import support
 
 if TYPE_CHECKING:
     from einc.compiler import frontend
+    from einc.compiler.ir.equations import Program
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,16 @@ def prebuilt_key(stamp: str, signature: Signature, exact: bool, target: Target =
 def _key(target: Target, *content: object) -> str:
     """PTX is the same whatever the host's processor."""
     return key_for(*content) if target == "cpu" else digest(compiler_identity(), target, *content)
+
+
+@contextmanager
+def compiling() -> Iterator[None]:
+    """Round any use of the compiler's passes."""
+    with TOOLCHAIN:
+        from einc.compiler.frontend.limits import deep_stack
+
+        with deep_stack():
+            yield
 
 
 class Unit:
@@ -103,6 +115,12 @@ class Unit:
                 artifact = pipeline.compile_kernel(self.module, signature, pipeline.Settings(exact=exact))
         remember(key, Entry.of(artifact))
         return artifact
+
+    def equations(self, signature: Signature) -> "Program":
+        with compiling():
+            from einc.compiler.pipeline import equations
+
+            return equations(self.module, signature)
 
     def default_signature(self, kernel: str, float_type: Literal["f32", "f64"]) -> Signature:
         with TOOLCHAIN:

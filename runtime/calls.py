@@ -4,7 +4,7 @@ import copy
 import math
 import struct
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any, TypeAlias
 
@@ -107,10 +107,7 @@ def _assembler(structure: Structure, manifest: Manifest) -> _Assembler:
 def _failure(frame: Sequence[int], manifest: Manifest) -> EincError:
     if frame[Slot.FAULT] == NEEDS_OUTPUTS:
         return _no_memory(frame, manifest)
-    fault = manifest.faults[frame[Slot.FAULT] - 1]
-    values = frame[Slot.FAULT_VALUES : Slot.FIRST_INPUT]
-    message, label, hint = (text.format(*values) for text in (fault.message, fault.label, fault.help))
-    fault = replace(fault, message=message, label=label, help=hint)
+    fault = manifest.faults[frame[Slot.FAULT] - 1].filled(frame[Slot.FAULT_VALUES : Slot.FIRST_INPUT])
     # The only limit that a running kernel can meet is memory.
     return AllocationError(fault) if fault.code == "limit" else error(fault)
 

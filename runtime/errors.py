@@ -1,7 +1,8 @@
 """Every error and warning that einc gives, and where in the source it points."""
 
 import unicodedata
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 _TAB = "    "
 # A longer source line is shown only around the place that matters.
@@ -29,6 +30,11 @@ class Diagnostic:
     label: str = ""
     help: str = ""
     notes: tuple[tuple[str, Span | None], ...] = ()
+
+    def filled(self, values: Sequence[object]) -> "Diagnostic":
+        """For the fault of a kernel, whose texts are `str.format` templates."""
+        message, label, hint = (text.format(*values) for text in (self.message, self.label, self.help))
+        return replace(self, message=message, label=label, help=hint)
 
 
 class _Diagnosed(Exception):

@@ -10,7 +10,6 @@ or `END`.
 
 import ctypes
 import re
-from dataclasses import replace
 from enum import IntEnum
 
 import numpy as np
@@ -94,7 +93,6 @@ def enlist(handler: Library, number: int, executable: Executable, threads: int) 
 
 def _pieces(fault: Diagnostic) -> list[tuple[bytes, int]]:
     blanks = [_Blank(number) for number in range(MAX_FAULT_VALUES)]
-    message, label, hint = (text.format(*blanks) for text in (fault.message, fault.label, fault.help))
-    parts = re.split(rf"{_MARK}(\d+){_MARK}", render(replace(fault, message=message, label=label, help=hint)))
+    parts = re.split(rf"{_MARK}(\d+){_MARK}", render(fault.filled(blanks)))
     texts = [text.encode(errors="replace") for text in parts[::2]]
     return list(zip(texts, [*map(int, parts[1::2]), END], strict=True))

@@ -1,39 +1,29 @@
 """What the compiler says of a kernel's streaming form, and the sizes of its arrays before anything runs."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 import networkx as nx
 import numpy as np
 
 from einc.calls import Argument, Code
-from einc.compiler.frontend.limits import deep_stack
 from einc.compiler.ir.equations import Program
 from einc.compiler.ir.evaluator import Evaluator
 from einc.compiler.ir.expressions import Expr
 from einc.compiler.ir.traversal import reads, sizes_in
-from einc.compiler.pipeline import equations
 from einc.compiler.transform.editing import uses
 from einc.compiler.transform.stream import StreamForm, stream_form
 from einc.runtime.dtypes import NUMPY_TYPES
 from einc.runtime.errors import AllocationError, Diagnostic
-from einc.runtime.locking import TOOLCHAIN
 from einc.runtime.transforms import Streamed
+from einc.units import compiling
 
 _REMEMBERED = 32
 
 
-@contextmanager
-def compiling() -> Iterator[None]:
-    with TOOLCHAIN, deep_stack():
-        yield
-
-
 @lru_cache(_REMEMBERED)
 def program_of(code: Code) -> Program:
-    with compiling():
-        return equations(code.unit.module, code.signature)
+    return code.unit.equations(code.signature)
 
 
 @lru_cache(_REMEMBERED)

@@ -7,7 +7,6 @@ to and from the host.
 import math
 import struct
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import cache
 from typing import Any, NoReturn
 
@@ -158,7 +157,7 @@ class _Call:
 
     def fail(self, fault: int, *values: int) -> NoReturn:
         self._raise_any_fault()
-        raise error(_filled(self._manifest.faults[fault - 1], values))
+        raise error(self._manifest.faults[fault - 1].filled(values))
 
     def finish(self) -> list[View]:
         self._raise_any_fault()
@@ -174,7 +173,7 @@ class _Call:
         if self._status:
             fault, *values = self._held[self._status].downloaded(self.device, self._stream).tolist()
             if fault:
-                raise error(_filled(self._manifest.faults[fault - 1], values))
+                raise error(self._manifest.faults[fault - 1].filled(values))
 
     def _empty(self, shape: tuple[int, ...], dtype: np.dtype, fault: Diagnostic) -> View:
         # Libraries refuse an empty array too, if its other extents overflow.
@@ -184,7 +183,7 @@ class _Call:
                 return self._allocator.empty(shape, dtype)
         except MemoryError:
             pass
-        raise AllocationError(_filled(fault, [count]))
+        raise AllocationError(fault.filled([count]))
 
 
 @cache
@@ -193,11 +192,6 @@ def _simulated_device() -> Device:
     from einc.runtime.cuda.simulation.device import SimulatedDevice
 
     return SimulatedDevice(0)
-
-
-def _filled(fault: Diagnostic, values: Sequence[int]) -> Diagnostic:
-    message, label, remedy = (text.format(*values) for text in (fault.message, fault.label, fault.help))
-    return replace(fault, message=message, label=label, help=remedy)
 
 
 def _quotient(a: int, b: int) -> int:
