@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from einc.derivations import derived
-from einc.libraries import Framework, detached, framework_of
+from einc.libraries import Framework, detached, framework_of, wrapped
 from einc.options import Differentiated, Options
 from einc.python_signature import default_value
 from einc.runtime.abi import Artifact
@@ -114,7 +114,13 @@ class Call:
         return [argument.on_host() for argument in self.inputs]
 
     def run(self) -> Any:
-        return self.framework.bridge.run(self) if self.framework else self.run_on_host()
+        if not self.framework:
+            return self.run_on_host()
+        if any(isinstance(each.array, Foreign) for each in self.inputs):
+            return self.framework.bridge.run(self)
+        # The library's arrays stood in a list or were `const`, so their cells have been read.
+        declaration = self.code.declaration
+        return wrapped(self.run_on_host(), self.framework, Place(declaration.name, declaration.span))
 
     def run_on_host(self) -> Any:
         return self.code.for_target().run(self.arrays(), self.code.options.thread_count())

@@ -25,7 +25,7 @@ class Bridge(Protocol):
     def from_numpy(self, array: np.ndarray, place: Place) -> object: ...
 
     def run(self, call: Any) -> Any:
-        """The result of a `Call`, as the library's arrays. The inputs are its own and NumPy's."""
+        """The result of a `Call`, as the library's arrays. One input or more is its own, the rest NumPy's."""
 
 
 def _itself(array: object) -> object:

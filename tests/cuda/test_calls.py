@@ -100,6 +100,12 @@ def test_other_layouts_and_types_and_empty_arrays(stand_in):
         KERNEL(Interfaced(stand_in, X.astype(complex)), SCALE)
 
 
+def test_a_list_of_device_arrays_gives_a_device_array(stand_in):
+    result = KERNEL([Interfaced(stand_in, row.copy()) for row in X], SCALE)
+    assert result.__dlpack_device__() == (2, 0)
+    np.testing.assert_array_equal(result, EXPECTED)
+
+
 def test_vjp_on_device_arrays(stand_in):
     _, pull = einc.vjp(KERNEL, Interfaced(stand_in, X + 1), SCALE)
     np.testing.assert_array_equal(pull(np.ones_like(X))["x"], np.outer([4, 3, 2, 1], SCALE))
