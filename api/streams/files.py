@@ -6,7 +6,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -72,7 +72,8 @@ def _run(whole: Whole, request: Streamed, axes: Sequence[int | None], paths: Map
     size = sum(array.nbytes for array in streamed.values())
     size += sum(math.prod(filter(None, whole.shapes[n])) * whole.dtypes[n].itemsize for n in paths)
     length = min(max(_CHUNK_BYTES * total // max(size, 1), 1), _MOST_STEPS)
-    if total <= length or whole.piece_lengths(request, [total]) is None:
+    prints_a_sequence = any(form.pieces[number] is not None for number in leaves(whole.program.prints))
+    if total <= length or prints_a_sequence or whole.piece_lengths(request, [total]) is None:
         results = leaves(call.run())
         for number, path in paths.items():
             _new_file(path, np.shape(results[number]), whole.dtypes[number])[...] = results[number]
@@ -88,7 +89,9 @@ def _run(whole: Whole, request: Streamed, axes: Sequence[int | None], paths: Map
         stop = min(start + length, total)
         chunk = {number: array[_along(form.axes[number], start, stop)] for number, array in streamed.items()}
         chunk |= {} if form.counter is None else {form.counter: np.array(stop - start)}
-        result, state = advanced(_with(call, chunk), request, state, closing=stop == total)
+        # Only the last chunk has the values that `print` shows.
+        with redirect_stdout(sys.stdout if stop == total else None):
+            result, state = advanced(_with(call, chunk), request, state, closing=stop == total)
         results = leaves(result)
         for number, first in written.items():
             axis, piece = axes[number] or 0, results[number]

@@ -66,3 +66,11 @@ def test_the_width_of_a_result_may_depend_on_a_file(run, tmp_path):
     np.save("widths.npy", [1, 3])
     assert run("x=x.npy widths=widths.npy --stream x:0 -o y.npy").exit_code == 0
     np.testing.assert_array_equal(np.load("y.npy"), np.outer(np.arange(12.0), [0, 1, 2]), strict=True)
+
+
+@pytest.mark.parametrize(("shown", "printed"), [("h[T - 1]", "6.0"), ("h", "[1. 2. 3. 4. 5. 6.]")])
+def test_print_comes_once_with_the_values_of_one_call(run, tmp_path, shown, printed):
+    source = f"let h[-1] = 0.0; let h[t in 0..T] = h[t - 1] + x[t]; let last = h[T - 1]; print({shown})"
+    (tmp_path / "f.ein").write_text(source)
+    np.save("x.npy", np.ones(6))
+    assert run("x=x.npy --stream T").stdout.splitlines() == [printed, "last = 6.0"]
