@@ -237,6 +237,7 @@ def _over(text: str) -> str | dict[str, int]:
 def _kernel_and_arguments(
     file: Path, words: list[str], mapped: bool = False
 ) -> tuple["Kernel", dict[str, object]]:
+    from einc.runtime.structures import with_tuples
     from einc.values import parse_value
 
     name = words[0] if words and "=" not in words[0] else None
@@ -251,7 +252,7 @@ def _kernel_and_arguments(
             arguments[parameter] = parse_value(text, mapped)
         except ValueError as cause:
             raise typer.BadParameter(f"`{parameter}` is not a JSON list: {cause}") from None
-    return _chosen_kernel(file, name), arguments
+    return _chosen_kernel(file, name), with_tuples(arguments)
 
 
 def _with_sizes_alone(kernel: "Kernel", arguments: dict[str, object]) -> tuple["Kernel", dict[str, object]]:

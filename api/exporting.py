@@ -17,6 +17,7 @@ from einc.runtime.binding import spellings
 from einc.runtime.dtypes import NUMPY_TYPES
 from einc.runtime.errors import Diagnostic, EincWarning, error
 from einc.runtime.signature import ArrayKind, Declaration, Kind, Parameter, TupleKind
+from einc.runtime.structures import mapped, with_tuples
 from einc.units import compiling
 
 _ANY_AXES = re.compile(r"\.\.\s*(\w+)")
@@ -32,7 +33,7 @@ def exported(
     declaration = kernel.declaration
     given = _by_parameter(
         declaration,
-        {name: _narrowed(value) if isinstance(value, list) else value for name, value in arguments.items()},
+        mapped(lambda value: _narrowed(value) if isinstance(value, list) else value, dict(arguments)),
     )
     stored = _by_parameter(declaration, weights)
     for name in given.keys() & stored.keys():
@@ -92,25 +93,13 @@ def _by_parameter(declaration: Declaration, values: Mapping[str, object]) -> dic
     """The values by the source's names, with `A.0` and `A.1` as the tuple `A`."""
     known = spellings(parameter.name for parameter in declaration.parameters)
     found = {}
-    for name in dict.fromkeys(key.partition(".")[0] for key in values):
+    for name, value in with_tuples(values).items():
         if name not in known:
             takes = ", ".join(f"`{parameter.name}`" for parameter in declaration.parameters) or "no arguments"
             message = f"`{declaration.name}` has no parameter `{name}`"
             raise error(Diagnostic("type-mismatch", message, declaration.span, help=f"it takes {takes}"))
-        found[known[name]] = _assembled(name, values)
+        found[known[name]] = value
     return found
-
-
-def _assembled(label: str, values: Mapping[str, object]) -> object:
-    fields = {
-        key.removeprefix(f"{label}.").partition(".")[0] for key in values if key.startswith(f"{label}.")
-    }
-    if label in values and not fields:
-        return values[label]
-    if label in values or fields != set(map(str, range(len(fields)))):
-        message = f"give `{label}` whole, or as all its fields: `{label}.0`, `{label}.1` and so on"
-        raise error(Diagnostic("type-mismatch", message))
-    return tuple(_assembled(f"{label}.{number}", values) for number in range(len(fields)))
 
 
 def _narrowed(value: object) -> object:

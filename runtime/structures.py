@@ -1,7 +1,9 @@
 """Results: tuples and dicts whose leaves are arrays, or the numbers of outputs."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
+
+from einc.runtime.errors import Diagnostic, error
 
 
 def mapped(function: Callable[[Any], object], result: object) -> Any:
@@ -42,6 +44,21 @@ def named_values(result: object, name: str = "result") -> Iterator[tuple[str, ob
                 yield from named_values(item, f"{name}.{number}")
         case _:
             yield name, result
+
+
+def with_tuples(values: Mapping[str, object], prefix: str = "") -> dict[str, object]:
+    """The other way round: `A.0` and `A.1` become the tuple `A`. Only names after `prefix` count."""
+    found = {}
+    inside = (key.removeprefix(prefix) for key in values if key.startswith(prefix))
+    for name in dict.fromkeys(key.partition(".")[0] for key in inside):
+        label = prefix + name
+        fields = with_tuples(values, f"{label}.")
+        numbers = list(map(str, range(len(fields))))
+        if fields and (label in values or fields.keys() != set(numbers)):
+            message = f"give `{label}` whole, or as all its fields: `{label}.0`, `{label}.1` and so on"
+            raise error(Diagnostic("type-mismatch", message))
+        found[name] = tuple(map(fields.get, numbers)) if fields else values[label]
+    return found
 
 
 def numbered_results(structure: object) -> Iterator[tuple[str, int]]:

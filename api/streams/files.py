@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +43,7 @@ def streamed_result(
     An `output` that ends with `.npy` becomes the one such file. Otherwise they last as long as the context.
     """
     declaration = without(kernel.declaration, over, {})
-    given = {name: _unread(value, name) for name, value in bind(declaration, (), arguments).items()}
+    given = {name: mapped(partial(_unread, name), v) for name, v in bind(declaration, (), arguments).items()}
     binding, call = bound(kernel, checked_over(over, kernel.declaration), {}, given)
     request, form = binding.request, binding.form
     if form.counter is not None and request.measured:
@@ -108,7 +109,7 @@ def _run(whole: Whole, request: Streamed, axes: Sequence[int | None], paths: Map
     return [files.get(number, last) for number, last in enumerate(results)]
 
 
-def _unread(value: object, name: str) -> object:
+def _unread(name: str, value: object) -> object:
     """A mapped file, kept from being converted as a whole."""
     if not isinstance(value, np.memmap) or not value.ndim:
         return value

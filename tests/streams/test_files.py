@@ -74,3 +74,13 @@ def test_print_comes_once_with_the_values_of_one_call(run, tmp_path, shown, prin
     (tmp_path / "f.ein").write_text(source)
     np.save("x.npy", np.ones(6))
     assert run("x=x.npy --stream T").stdout.splitlines() == [printed, "last = 6.0"]
+
+
+@pytest.mark.parametrize("option", ["", "--stream T"])
+def test_a_tuple_is_given_by_its_fields(run, tmp_path, option):
+    (tmp_path / "f.ein").write_text("pub fn f(p: ([float; T], float)) { p.0 * p.1 }")
+    np.save("x.npy", np.arange(6.0))
+    assert run(f"p.1=2 p.0=x.npy {option} -o y.npz").exit_code == 0
+    with np.load("y.npz") as stored:
+        assert stored["result"].tolist() == [0, 2, 4, 6, 8, 10]
+    assert "as all its fields" in run(f"p.1=2 {option}").stderr
