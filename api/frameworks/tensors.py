@@ -100,7 +100,7 @@ def _cells(tensor: torch.Tensor, place: Place) -> np.ndarray:
         raise place.refusal(
             "holds a tensor that requires grad, where none can flow", hint, code="unsupported"
         )
-    if forward_ad.unpack_dual(tensor).tangent is not None:
+    if forward_ad.unpack_dual(tensor).tangent is not None:  # type: ignore[no-untyped-call]
         raise place.refusal("holds a tensor with a tangent, which would be lost", code="unsupported")
     is_narrow = tensor.is_floating_point() and tensor.element_size() < 4
     try:
