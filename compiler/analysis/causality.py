@@ -129,13 +129,18 @@ class _Repair:
         earlier = {lag.edge for lag in needed if lag.steps}
         tied = [edge for edge in edges if edge not in earlier and edge.same_step(*time.of(edge))]
         loose = [lag for edge in tied if (lag := Lag(edge, *time.of(edge), time.reverse, 1)).is_possible]
+        may_lag, fallback = {lag.edge.site for lag in loose}, None
         for cut in dict.fromkeys(((), *((lag,) for lag in loose[:_CHOICES_COMPARED]), tuple(loose))):
             rest = [edge for edge in tied if all(lag.edge is not edge for lag in cut)]
             deeper = self.conditions(component, time.same_step(rest), time.leaves(free))
-            if deeper is not None:
+            if deeper is None:
+                self._tries += 1
+            elif all(each.edge.site in may_lag for each in deeper):
                 return [*needed, *cut, *deeper]
-            self._tries += 1
-        return None
+            else:
+                # A demand on a read that never lags would bind even where the lags break the circle.
+                fallback = fallback or [*needed, *cut, *deeper]
+        return fallback
 
     def _without_marginal(
         self, component: Sequence[Equation], edges: Sequence[Dependence], free: Free

@@ -338,3 +338,17 @@ def test_a_mirrored_subscript_is_not_taken_for_time():
     }
     """
     assert run(source, [1, 0], 1) == [13, 14]
+
+
+def test_a_lag_is_demanded_before_an_order_within_the_step():
+    source = """
+    pub fn f(x: [float; N], P: int, shift: int) {
+        let a[t in 0..P, i] = x[i]
+        let s[t in 0..P, i] = x[i]
+        let a[t in P..3, i in 0..N] = s[t - P, i]
+        let s[t in P..3, i in 0..N] = if 0 <= i - shift && i - shift < N { a[t, i - shift] } else { 0.0 }
+        s[2]
+    }
+    """
+    assert run(source, [1, 2, 3], 1, -1) == [3, 0, 0]
+    assert run(source, [1, 2, 3], 1, 1) == [0, 0, 1]
