@@ -78,9 +78,8 @@ class _PlainReference:
     def errors(self):
         """Another order of cells may meet another of the faults in the data first."""
         if isinstance(self.outcome, EincError):
-            yield from (
-                SimpleNamespace(code=code) for code in (self.outcome.code, "assertion", "out-of-bounds")
-            )
+            codes = self.outcome.code, "assertion", "out-of-bounds", "division-by-zero"
+            yield from (SimpleNamespace(code=code) for code in codes)
 
 
 def _attempt(function, *arguments):

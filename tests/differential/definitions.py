@@ -586,6 +586,9 @@ class Definitions:
 
         scope = outer.carrying(State(sort, previous))
         body = terms.operation(sort, scope.without(now) if is_far else scope)
+        if f"{name}[" not in body:
+            # Only a recurrence can be stopped.
+            body = f"max({body}, {subscripted(name, [f'{t} - 1', *here])})"
         test = {Sort.REAL: "abs({}) < 0.3137", Sort.GRID: "{} >= 0.5", Sort.INTEGER: "mod({}, 5) == 0"}[sort]
         over = draft.pick(["all", "any"])
 
