@@ -79,6 +79,8 @@ class TreeBuilder(Transformer_NonRecursive[Token, tree.Module]):
                 return tree.Clause(span, name, slots, type, body, until)
             case tree.Index(base=tree.Index()):
                 raise syntax_error("a definition has one list of slots", head.span, remedies.PAIRS["]", "["])
+            case tree.Tuple(items=(tree.Index(), *_)):
+                raise syntax_error("a definition has one name", head.span, remedies.SEVERAL_FAMILIES)
             case Name() | tree.Tuple() | tree.Field():
                 raise remedies.ASSIGNMENT.at(head.span)
         remedy = "write `let x = ...`, `h[t] = ...` or `fn f(x) { ... }` to define, and `==` to compare"

@@ -52,7 +52,7 @@ def diagnose(failure: Failure, source: SourceText) -> EincError:
     if left_out := _left_out(failure, levels[-1], source):
         feature, culprit = left_out
         return feature.at(source.token_span(culprit))
-    remedy = _remedy(failure, levels[-1])
+    remedy = _remedy(failure, levels)
     if failure.token.type == "STRAY" and failure.token not in (".", "^"):
         if failure.token.startswith('"'):
             return syntax_error("this string is never closed", span, 'end it with `"` on the same line')
@@ -114,8 +114,8 @@ def _left_out(failure: Failure, level: _Level, source: SourceText) -> tuple[reme
     return None
 
 
-def _remedy(failure: Failure, level: _Level) -> str:
-    token, accepted = failure.token, failure.accepted
+def _remedy(failure: Failure, levels: Sequence[_Level]) -> str:
+    token, accepted, level = failure.token, failure.accepted, levels[-1]
     previous = failure.before[-1] if failure.before else _NOTHING
     if (word := _leading_word(failure, level)) in remedies.LEADING_WORDS:
         return remedies.LEADING_WORDS[word]
@@ -123,6 +123,8 @@ def _remedy(failure: Failure, level: _Level) -> str:
         return remedies.PAIRS[previous, token]
     if token in _KEYWORDS and "NAME" in accepted and "NUMBER" not in accepted:
         return f"`{token}` is a keyword: choose another name"
+    if remedy := _for_the_construct(failure, levels):
+        return remedy
     if ends_operand(previous) and token in remedies.OPERATORS:
         return remedies.OPERATORS[token]
     if token in remedies.TOKENS:
@@ -130,14 +132,35 @@ def _remedy(failure: Failure, level: _Level) -> str:
     if sum(each == "@" for each in level.phrase) % 2:
         return "write a derivative as `@y / @x`"
     if (".." in accepted or previous in ("..", "..=")) and "in" in level.phrase:
-        return "write a range as `t in 0..T`, `t in 0..=T` or `t in rev(0..T)`"
+        return remedies.WRITE_RANGE
     if token == ":" and level.opener == "(" and len(level.phrase) == 1:
         return "name an argument with `=`: `f(x, eps = 1e-5)`"
-    if level.opener == "[" and level.lead in (":", "->", "as"):
+    if (level.opener == "[" and level.lead in (":", "->", "as")) or (
+        token == "[" and ":" in level.phrase[-2:]
+    ):
         return "write an array type as `[float; T, B]`"
     if level.opener == "[" and token == ";":
         return "to fill an array, define a family: `let zeros[i in 0..n] = 0.0`"
-    return ""
+    return remedies.IF if "if" in level.phrase and "{" in accepted and "NUMBER" not in accepted else ""
+
+
+def _for_the_construct(failure: Failure, levels: Sequence[_Level]) -> str:
+    """Where the token's own remedy, such as `==` for `=`, would mislead."""
+    token, level = failure.token, levels[-1]
+    outer = levels[max(len(levels) - 2, 0)]
+    if token == "=" and level.indexing and len(level.phrase) == 1:
+        return remedies.WRITE_RANGE
+    if token in ("..", "..=") and level.opener == "(" and outer.indexing and "in" in outer.phrase:
+        return remedies.WRITE_RANGE
+    if token in ("=", ":") and "fn" in level.phrase and level.phrase[-1] == ")":
+        return "write a function as `fn f(x) { ... }`, or `fn f(x) -> float { ... }`"
+    if token == "where" and "NUMBER" in failure.accepted:
+        return remedies.IF
+    if token == "," and level.opener in (None, "{") and level.phrase and "=" not in level.phrase:
+        if level.phrase[0] == "let":
+            return remedies.SEVERAL_FAMILIES if "[" in level.phrase else remedies.UNPACK
+        return "a tuple needs its brackets: `(a, b)`"
+    return remedies.SEVERAL_FAMILIES if token == "[" and (level.opener, level.lead) == ("(", "let") else ""
 
 
 def _unbalanced(failure: Failure, levels: list[_Level], source: SourceText) -> EincError | None:
@@ -164,7 +187,10 @@ def _unbalanced(failure: Failure, levels: list[_Level], source: SourceText) -> E
     opener = waiting[-1]
     stop = () if failure.token.type == END else (("it is still open here", source.token_span(failure.token)),)
     message, remedy = f"this `{opener}` is never closed", f"add `{CLOSERS[opener]}`"
-    return error(Diagnostic("syntax", message, source.token_span(opener), help=remedy, notes=stop))
+    span = source.token_span(opener)
+    if CLOSERS[opener] in span.text[span.column :].partition("//")[2]:
+        remedy = "`//` starts a comment; for a quotient of integers, write `div(a, b)`"
+    return error(Diagnostic("syntax", message, span, help=remedy, notes=stop))
 
 
 def _expected(failure: Failure, level: _Level) -> str:

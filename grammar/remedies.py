@@ -70,8 +70,12 @@ LEFT_OUT_WORDS = {
 }
 
 _FUNCTION = "define a function as `fn f(x) { ... }`, or `pub fn` for a kernel"
-_IF = "write `if condition { a } else { b }`"
+IF = "write `if condition { a } else { b }`"
 RANGE = "a range stands in the brackets of a definition or a reduction: `h[t in 1..T]`, `sum[k in 0..n](...)`"
+
+WRITE_RANGE = "write a range as `t in 0..T`, `t in 0..=T` or `t in rev(0..T)`"
+UNPACK = "take a tuple or an array apart as `let (a, b) = p`"
+SEVERAL_FAMILIES = "a clause defines one family, whose cells may be tuples: `s[t] = (a, b)`, then `s[t].0`"
 
 # Words of other languages that start a phrase.
 LEADING_WORDS = {
@@ -86,6 +90,19 @@ LEADING_WORDS = {
     "mod": "a file is a module: `use cells` imports `cells.ein`",
 }
 
+# Names of other languages, for when the program does not define them.
+NAMES = {
+    "return": LEADING_WORDS["return"],
+    "not": LEADING_WORDS["not"],
+    "True": "write `true`",
+    "False": "write `false`",
+    "None": "write `none`",
+    "π": "write `pi`",
+    "pow": "write `a ** b`",
+    "rev": "`rev` stands round a range: `t in rev(0..T)`",
+    "zeros": "define a family, `let zeros[i in 0..n] = 0.0`; a plain `0.0` starts a state of any shape",
+}
+
 # By the token at which the parse failed.
 TOKENS = {
     "^": "write `**` for a power, or `bitxor(a, b)` for an exclusive or",
@@ -95,7 +112,7 @@ TOKENS = {
     "#": "a comment starts with `//`",
     "'": 'a string takes double quotes, "like this", and a name cannot hold a prime',
     "\\": "a statement goes on by itself after an operator, or inside `(` or `[`",
-    "?": _IF,
+    "?": IF,
     "...": "write `a..b` for a range, `a..=b` to include `b`, and `..rest` for any number of axes",
     "..": RANGE,
     "..=": RANGE,
@@ -103,7 +120,7 @@ TOKENS = {
     "and": "write `&&`",
     "or": "write `||`",
     "elif": "write `else if`",
-    "then": _IF,
+    "then": IF,
     "else": "`else` follows the `}` of an `if`, with no `;` between them",
     "where": "`where` follows the whole body, outside its brackets: `sum[i](x[i]) where x[i] > 0`",
     "until": "`until` ends a clause, after any `where`: `let x[k in 1..n] = f(x[k - 1]) until x[k] < 0.01`",
@@ -128,7 +145,7 @@ TOKENS = {
 OPERATORS = {
     "|": "write `||` for conditions, `bitor(a, b)` for bits, or `|>` for a pipeline",
     "@": "write a matrix product as `let c[i, j] = sum[k](a[i, k] * b[k, j])`",
-    "if": _IF,
+    "if": IF,
     "=": "write `==` to compare",
     "mod": "write `mod(a, n)`",
 }
@@ -139,5 +156,7 @@ PAIRS = {
     (">", ">"): "write `shr(a, n)`",
     ("=", ">"): "write a lambda as `|x| x + 1`, and a comparison as `>=`",
     ("==", "="): "write `==`",
+    (":", "="): "write `=`",
+    ("let", "["): UNPACK,
     ("]", "["): "put all the slots of a definition in one pair of brackets: `h[t, b]`",
 }
