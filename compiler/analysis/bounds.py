@@ -3,20 +3,21 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
-from itertools import groupby
+from itertools import groupby, pairwise
 
 from einc.compiler.analysis import formulas, wording
 from einc.compiler.analysis.clauses import Coverage
 from einc.compiler.analysis.demands import Demand, Demands, at_site, subscript
 from einc.compiler.analysis.facts import Facts
 from einc.compiler.analysis.formulas import Formula, all_of, any_of, between
+from einc.compiler.analysis.limits import is_length
 from einc.compiler.analysis.regions import extent, own_extent
 from einc.compiler.analysis.sites import Site
 from einc.compiler.analysis.survey import Survey
 from einc.compiler.analysis.wording import Template, escape, title
 from einc.compiler.ir import build
 from einc.compiler.ir.equations import Family, Input, Program
-from einc.compiler.ir.expressions import Affine, Variable, index, integer
+from einc.compiler.ir.expressions import Affine, Check, Expr, Op, Variable, index, integer, size
 from einc.runtime.errors import Diagnostic
 
 
@@ -101,9 +102,15 @@ def _outside(
         remedy = escape(f"a negative position never wraps around; to count from the end, write {written}")
     elif limit := _limit_for_index(site, site.position[axis], low, high, program):
         remedy = escape(limit)
+    elif _is_remainder(site.read.subscripts[axis]):
+        remedy = "`%` keeps the sign of its left side; `mod(a, n)` is never negative"
     return wording.diagnostic(
         site.family, "out-of-bounds", message, wording.read_span(site, axis), label, remedy
     ), template.values
+
+
+def _is_remainder(at: Expr) -> bool:
+    return _is_remainder(at.value) if isinstance(at, Check) else isinstance(at, Op) and at.name == "rem"
 
 
 def _limit_for_index(site: Site, at: Affine, low: Affine, high: Affine, program: Program) -> str:
@@ -150,7 +157,17 @@ def _hole_warning(site: Site, reaching: Formula, survey: Survey) -> Diagnostic:
         f"no clause of {escape(title(family))} defines a cell that is read here",
         wording.read_span(site),
         f"{template.cell(family, site.position)} is taken as zero",
-        "if zero is meant, say so with a first clause over the whole extent",
+        "if the lengths of the arguments must agree, give them one name in their types, as in `[float; N, N]`"
+        if _needs_unequal_lengths(reaching, survey)
+        else "if zero is meant, say so with a first clause over the whole extent",
     )
     point = wording.example((reaching,), site.position, survey.facts)
     return build.filled(fault, [formulas.value_at(value, point) for value in template.values])
+
+
+def _needs_unequal_lengths(reaching: Formula, survey: Survey) -> bool:
+    """Whether the hole closes once the lengths that no type names are all the same."""
+    behind = survey.facts.terms.closure(formulas.variables(reaching))
+    families = (survey.program.families.get(variable.name) for variable in behind if variable.is_size)
+    lengths = [size(each.name) for each in families if each and is_length(each) and not each.origin.name]
+    return survey.facts.is_empty((reaching, *(formulas.equal(a, b) for a, b in pairwise(lengths))))

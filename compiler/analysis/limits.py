@@ -28,7 +28,7 @@ def limit_sizes(program: Program) -> Program:
     checks = [
         _check(program.arrays[name], limit)
         for name, limit in limits.items()
-        if limit < LARGEST_SIZE or not _is_length(program.arrays[name])
+        if limit < LARGEST_SIZE or not is_length(program.arrays[name])
     ]
     products = _Products(program)
     checks = [*(check for name in limits for check in products.checks(name)), *checks]
@@ -81,7 +81,7 @@ def _positions(equation: Equation) -> Iterator[Affine]:
             yield from (part for part in parts if isinstance(part, Affine))
 
 
-def _is_length(array: Input | Family) -> bool:
+def is_length(array: Input | Family) -> bool:
     return isinstance(array, Family) and all(isinstance(equation.body, Dim) for equation in array.equations)
 
 

@@ -91,7 +91,7 @@ def _forward(lag: Lag, program: Program) -> Diagnostic:
     edge, along = lag.edge, (lag.writer_axis, lag.reader_axis, lag.reverse)
     fault = forward_read(edge.site, along, edge.relation, edge.facts, program)
     # A sum over a whole row of the current step is seldom cured by `rev`.
-    if edge.pinned and not lag.is_offset:
+    if edge.pinned and not (lag.is_offset or replace(lag, reverse=not lag.reverse).is_possible):
         return replace(fault, help="the cells of one step need each other: read the step before")
     return fault
 
@@ -105,12 +105,15 @@ def _cycle(component: Sequence[Equation], edges: Sequence[Dependence], program: 
     named = [edge.site.family for edge in circle if edge.site.family.origin.name]
     names = list(dict.fromkeys(map(title, named or [circle[0].site.family])))[:_READS_LISTED]
     notes = [(pair, wording.read_span(site)) for pair, site in pairs[1:_READS_LISTED]]
+    remedy = "make one of these reads take an earlier step" if len(pairs) > 1 else "read an earlier step"
+    if any(edge.read.array in traversal.sizes_in(*edge.reader.domain) for edge in circle):
+        remedy = "a range with an array inside it needs a limit from outside the recurrence: `min(N, ...)`"
     return wording.diagnostic(
         circle[0].site.family,
         "cycle",
         f"{wording.listed(names)} {'need each other' if len(names) > 1 else 'needs itself'}",
         wording.read_span(pairs[0][1]),
         pairs[0][0],
-        "make one of these reads take an earlier step" if len(pairs) > 1 else "read an earlier step",
+        remedy,
         notes,
     )

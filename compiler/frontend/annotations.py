@@ -37,9 +37,11 @@ from einc.compiler.ir.expressions import Affine, Expr, integer
 from einc.compiler.ir.operators import is_float
 from einc.compiler.ir.traversal import free_indices
 from einc.grammar import tree
+from einc.runtime.dtypes import NUMPY_TYPES
 from einc.runtime.errors import Diagnostic, Span
 
 _LEFT_OUT_TYPES = frozenset({"f16", "bf16", "u16", "u32", "u64", "i128", "usize", "complex"})
+_NUMPY_TYPES = {numpy_type.name: dtype for dtype, numpy_type in NUMPY_TYPES.items()} | {"double": "f64"}
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,11 @@ def element_type(scope: Scope, node: tree.NamedType) -> Type:
     if node.name in _LEFT_OUT_TYPES:
         help = "use one of f32, f64, i8, u8, i16, i32, i64 and bool"
         raise scope.error("unsupported", f"the type `{node.name}` is not supported", node.span, help=help)
-    help = suggestion(node.name, list(ELEMENT_TYPES))
+    help = (
+        suggestion(node.name, list(ELEMENT_TYPES)) or "a type is written as `f64`, `int` or `[float; T, B]`"
+    )
+    if node.name in _NUMPY_TYPES:
+        help = f"write `{_NUMPY_TYPES[node.name]}`"
     raise scope.error("unknown-name", f"there is no type `{node.name}`", node.span, help=help)
 
 
@@ -131,6 +137,7 @@ def conform(
             message = f"{subject.words} must be {wanted}, but is {describe(value)}"
             raise scope.error("type-mismatch", message, subject.span)
         return value
+    type = element_type(scope, element)
     if not isinstance(value, Numeric | List):
         wanted = "a number" if element is node else "an array"
         raise scope.error(
@@ -141,7 +148,7 @@ def conform(
     if axes is not None:
         array = _with_rank(scope, array, axes, subject)
         demands += _demands(scope, array.shape, axes, subject)
-    result = as_element(scope, array, element_type(scope, element), subject, checked)
+    result = as_element(scope, array, type, subject, checked)
     return value if isinstance(value, List) else result
 
 

@@ -3,14 +3,18 @@
 from collections.abc import Mapping, Sequence
 
 from einc.compiler.frontend.annotations import Subject, held_to
+from einc.compiler.frontend.checks import agree
+from einc.compiler.frontend.hints import LEADING_MINUS, starts_with_minus
 from einc.compiler.frontend.ordering import Group, Order, order_of
 from einc.compiler.frontend.recurrences import Defined, seen_by, settle
 from einc.compiler.frontend.scope import Scope
-from einc.compiler.frontend.storage import named
+from einc.compiler.frontend.storage import named, store
+from einc.compiler.frontend.subscripts import row
 from einc.compiler.frontend.system import Sighting
 from einc.compiler.frontend.values import Closure, Computed, List, Scalar, Tuple, Value, View, describe
+from einc.compiler.ir.expressions import integer
 from einc.grammar import tree
-from einc.runtime.errors import Span
+from einc.runtime.errors import Diagnostic, Span
 
 
 def define_all(scope: Scope, statements: tuple[tree.Statement, ...]) -> Scope:
@@ -64,6 +68,11 @@ def _define(scope: Scope, statement: tree.Statement) -> Mapping[str, Value]:
             }
         case tree.Effect():
             scope.evaluate(statement.expression)
+            if starts_with_minus(statement):
+                message = "the value of this line is thrown away"
+                scope.system.warnings.append(
+                    Diagnostic("unused-value", message, statement.span, help=LEADING_MINUS)
+                )
             return {}
     raise scope.error(
         "unsupported", "`use` belongs at the top level of a file", statement.span, help="move it there"
@@ -87,7 +96,16 @@ def _fields(scope: Scope, value: Value, count: int, span: Span) -> Sequence[Valu
             items and len(items) == count
         ):
             return items
-        case Scalar() | Computed() | View() if scope.system.tolerate():
+        case Computed() | View():
+            # Its length says nothing while it may stand in for a tuple of arrays.
+            if not scope.system.tolerate():
+                message = "this pattern has {0} names, but the array has the length {1}"
+                agree(
+                    scope, integer(count), value.shape[0], scope.diagnostic("shape-mismatch", message, span)
+                )
+            array = store(scope, value, "", span) if isinstance(value, Computed) else value
+            return [row(scope, array, position, span) for position in range(count)]
+        case Scalar() if scope.system.tolerate():
             return [value] * count
     scope.system.blame(value, count)
     raise scope.error(

@@ -28,6 +28,7 @@ from einc.compiler.frontend.values import (
     Computed,
     List,
     Nothing,
+    Numeric,
     Scalar,
     Tuple,
     Type,
@@ -67,7 +68,10 @@ def call(scope: Scope, function: Value, arguments: Sequence[Argument], span: Spa
         case Closure():
             return _inline(scope, function, arguments, span)
     scope.system.blame(function, "constant")
-    raise scope.error("type-mismatch", f"{describe(function)} cannot be called", span)
+    help = ""
+    if isinstance(function, Numeric):
+        help = "a subscript takes square brackets: `x[t]`" if function.shape else "a product needs its `*`"
+    raise scope.error("type-mismatch", f"{describe(function)} cannot be called", span, help=help)
 
 
 def _title(node: tree.Function | tree.Lambda) -> str:

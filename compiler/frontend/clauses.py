@@ -16,7 +16,7 @@ from einc.compiler.frontend.system import Stoppable
 from einc.compiler.frontend.values import Tuple, Value, exists_at_run_time, is_integer
 from einc.compiler.frontend.vocabulary import BUILTINS
 from einc.compiler.ir import build
-from einc.compiler.ir.expressions import TRUE, Expr
+from einc.compiler.ir.expressions import TRUE, Affine, Expr
 from einc.compiler.ir.traversal import free_indices
 from einc.grammar import tree
 from einc.runtime.errors import Diagnostic
@@ -118,6 +118,9 @@ def _part(
     offsets = [
         use.subscript for use in system.uses[first_use:] if use.array in system.unfinished and not use.bare
     ]
+    for slot, binder in zip(clause.slots, binders, strict=True):
+        if isinstance(slot, tree.Ranged) and isinstance(binder, Index):
+            _refuse_counting_down(scope, slot, binder, offsets)
     stepping = frozenset[str]().union(*map(free_indices, offsets))
     # A filter that holds for these arguments is still one, so the clauses under it are not hidden.
     where = where if exact == TRUE else build.all_of([exact, where or TRUE])
@@ -177,6 +180,20 @@ def _check_new_index(scope: Scope, slot: tree.Node, new: Index | Pack, earlier: 
         raise scope.error(
             "unknown-range", f"the range of `{new.label}` is always empty", slot.span, help=help
         )
+
+
+def _refuse_counting_down(scope: Scope, slot: tree.Ranged, index: Index, offsets: Sequence[Affine]) -> None:
+    """`g[t in T - 1..0] = f(g[t + 1])` has a cell when T is 0, so it is not quite always empty."""
+    looks_ahead = any(each.terms == index.value.terms and each.constant > 0 for each in offsets)
+    if not looks_ahead or mentions(slot.stop):
+        return
+    start, stop = index.starts[0], index.stops[0]
+    from_a_size = start.terms and all(variable.is_size and factor > 0 for variable, factor in start.terms)
+    # The last step of a backward pass is 0 or 1.
+    if from_a_size and stop.constant <= 2:
+        message = f"the range of `{index.label}` is empty, since a range counts upwards"
+        help = f"to go backwards, write `{index.label} in rev(low..high)`"
+        raise scope.error("unknown-range", message, slot.span, help=help)
 
 
 def _position(scope: Scope, slot: tree.Expression, family: Sequence[tree.Clause]) -> Index:

@@ -70,7 +70,11 @@ def condition(scope: Scope, value: Value, span: Span) -> Expr:
         help = "index it, or reduce it with `all[i](...)` or `any[i](...)`"
         raise scope.error("type-mismatch", message, span, help=help)
     if not isinstance(value, Scalar):
-        raise scope.error("type-mismatch", f"a condition must be true or false, not {describe(value)}", span)
+        message = f"a condition must be true or false, not {describe(value)}"
+        help = (
+            "tuples compare field by field: write `p.0 == a && p.1 == b`" if isinstance(value, Tuple) else ""
+        )
+        raise scope.error("type-mismatch", message, span, help=help)
     return truth(scope, value, span)
 
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
-from einc.compiler.frontend import limits
+from einc.compiler.frontend import hints, limits
 from einc.compiler.frontend.annotations import Subject, element_type, held_to
 from einc.compiler.frontend.arithmetic import RULES
 from einc.compiler.frontend.blocks import define_all
@@ -12,7 +12,7 @@ from einc.compiler.frontend.derivatives import derivative
 from einc.compiler.frontend.elementwise import choose, condition, elementwise, stack
 from einc.compiler.frontend.filters import filtered
 from einc.compiler.frontend.mentions import sole_reduction, variables_in
-from einc.compiler.frontend.modules import BuiltIn, Item, Target, suggestion
+from einc.compiler.frontend.modules import BuiltIn, Item, Target
 from einc.compiler.frontend.promotion import cast
 from einc.compiler.frontend.reductions import reduction
 from einc.compiler.frontend.scope import Scope
@@ -39,7 +39,7 @@ from einc.compiler.frontend.vocabulary import BUILTINS, CONSTANTS
 from einc.compiler.ir import build
 from einc.compiler.ir.expressions import FALSE, TRUE, Expr
 from einc.grammar import tree
-from einc.runtime.errors import EincError, Span
+from einc.runtime.errors import Span
 
 
 def evaluate(node: tree.Expression, scope: Scope) -> Value:
@@ -117,26 +117,9 @@ def _literal(scope: Scope, value: bool | int | float | str | None, span: Span) -
 def _module_value(scope: Scope, node: tree.Name) -> Value:
     target = scope.home.find(node.name) or (BuiltIn(node.name) if node.name in BUILTINS else None)
     if target is None:
-        raise _unknown(scope, node)
+        help = hints.for_unknown(scope, node)
+        raise scope.error("unknown-name", f"`{node.name}` is not defined here", node.span, help=help)
     return _target_value(scope, target, node.span)
-
-
-def _unknown(scope: Scope, node: tree.Name) -> EincError:
-    known = [*(name for level in scope.names for name in level), *scope.home.items, *BUILTINS]
-    help = suggestion(node.name, known)
-    if node.name in tree.REDUCTIONS:
-        help = f"a reduction names its index, as in `{node.name}[i](x[i])`"
-    elif scope.home.syntax and any(_lets(each, node.name) for each in scope.home.syntax.statements):
-        help = (
-            "a `let` is visible only after its definition; functions see only `const`s and their parameters"
-        )
-    return scope.error("unknown-name", f"`{node.name}` is not defined here", node.span, help=help)
-
-
-def _lets(statement: tree.Statement, name: str) -> bool:
-    return isinstance(statement, tree.Let) and any(
-        isinstance(each, tree.Name) and each.name == name for each in tree.walk(statement.pattern)
-    )
 
 
 def _target_value(scope: Scope, target: Target, span: Span) -> Value:

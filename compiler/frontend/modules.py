@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from difflib import get_close_matches
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import TypeAlias
 
@@ -220,6 +221,24 @@ def in_library(file: str) -> bool:
 
 # Many programs in one process use the same library files.
 _parse_library = lru_cache(maxsize=64)(parse)
+
+
+def library_path(name: str, span: Span) -> str | None:
+    """The path by which the library exports a function of that name."""
+    for module in _defining_modules().get(name, ()):
+        if (found := Loader().open(LIBRARY / module, f"std::{module}", span)) and found.export(name):
+            return f"std::{module}::{name}"
+    return None
+
+
+@cache
+def _defining_modules() -> dict[str, list[str]]:
+    """Found in the text, since parsing the whole library would hold up an error for a second."""
+    found: dict[str, list[str]] = {}
+    for file in sorted(LIBRARY.rglob("*.ein")):
+        for name in re.findall(r"^pub fn (\w+)", file.read_text("utf-8"), re.MULTILINE):
+            found.setdefault(name, []).append(file.relative_to(LIBRARY).with_suffix("").parts[0])
+    return found
 
 
 def suggestion(name: str, known: list[str]) -> str:

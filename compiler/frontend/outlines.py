@@ -1,7 +1,7 @@
 """What the clauses of a family, as far as they are known, say of its fields, types and extents."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeAlias
 
@@ -38,6 +38,13 @@ class Outline:
             if field[: len(own)] == own:
                 return type, self.slots + trailing
         return None
+
+    def resolved(self, sizes: Sizes) -> "Outline":
+        def each(reaches: tuple[Reach, ...]) -> tuple[Reach, ...]:
+            return tuple(replace(reach, end=reach.end and sizes.resolve(reach.end)) for reach in reaches)
+
+        fields = tuple((field, type, each(trailing)) for field, type, trailing in self.fields)
+        return Outline(each(self.slots), fields)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ scalar may stand in for an array or a tuple, and an extent may be unknown.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from einc.compiler.frontend.clauses import Part, Stepping, parts_of
 from einc.compiler.frontend.families import Family, as_list
@@ -15,6 +15,7 @@ from einc.compiler.frontend.limits import MAX_NESTED_RECURRENCES, RECURRENCE_COS
 from einc.compiler.frontend.ordering import Definition, Group
 from einc.compiler.frontend.outlines import MOST_PATIENT, Outline
 from einc.compiler.frontend.scope import Scope
+from einc.compiler.frontend.sizes import Sizes
 from einc.compiler.frontend.storage import needed_indices
 from einc.compiler.frontend.values import List, Value, exists_at_run_time, number
 from einc.grammar import tree
@@ -34,6 +35,13 @@ class _Knowledge:
     outlines: dict[Definition, list[Sequence[Outline] | None]]
     kept: tuple[Index, ...] = ()
     patience: int = MOST_PATIENT
+
+    def resolved(self, sizes: Sizes) -> "_Knowledge":
+        outlines: dict[Definition, list[Sequence[Outline] | None]] = {
+            definition: [clause and [each.resolved(sizes) for each in clause] for clause in clauses]
+            for definition, clauses in self.outlines.items()
+        }
+        return replace(self, outlines=outlines)
 
 
 @dataclass
@@ -136,7 +144,9 @@ def _settle(scope: Scope, group: Group, defined: Defined, define_one: DefineOne)
         )
         if strict and attempt.failures:
             raise _likeliest(attempt.failures)
-        if found != known and (group.recursive or any(family.consulted for family in families.values())):
+        # Each pass finds anew which sizes are equal, and may keep another of them than the pass before.
+        is_news = found != known and found.resolved(system.sizes) != known.resolved(system.sizes)
+        if is_news and (group.recursive or any(family.consulted for family in families.values())):
             known = found
         elif known.patience and not all(family.is_resolved() for family in families.values()):
             known = _Knowledge(found.outlines, found.kept, known.patience - 1)

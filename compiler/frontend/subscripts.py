@@ -62,6 +62,10 @@ def field(scope: Scope, base: Value, position: int, span: Span) -> Value:
     raise scope.error("type-mismatch", f"{describe(base)} has no field `.{position}`", span, help=help)
 
 
+def row(scope: Scope, array: Numeric, position: int, span: Span) -> Value:
+    return _take(scope, array, [Subscript(integer(position), span)], "", span)
+
+
 def provisional_length(scope: Scope) -> Affine:
     return unknown(scope.system.tolerant, "")
 
@@ -125,7 +129,7 @@ def _unpacked(scope: Scope, given: Sequence[Subscript | Pack], array: Numeric, s
     for pack in open_packs:
         if rank >= max(taken, 1) or not scope.system.may_gain_axes(array):
             scope.system.fill(pack, [None] * (rank - taken))
-        elif not taken:
+        else:
             pack.may_be_empty = True
     subscripts = []
     for each in given:
