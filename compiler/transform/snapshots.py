@@ -11,10 +11,10 @@ from dataclasses import replace
 
 from einc.compiler.ir import build
 from einc.compiler.ir.equations import Equation, Family, Program, Sampling
-from einc.compiler.ir.expressions import Affine, Expr, Op, Read, index, integer
+from einc.compiler.ir.expressions import Affine, Expr, Op, Read, index, integer, size
 from einc.compiler.ir.intervals import Range, ends, greatest, least, lower_bounds, of_sizes, upper_bounds
 from einc.compiler.ir.traversal import free_indices, fresh_name, reads
-from einc.compiler.transform.editing import between, given_sizes
+from einc.compiler.transform.editing import between, given_sizes, size_family, with_item
 from einc.compiler.transform.extraction import Extractor, Scope
 from einc.compiler.transform.timelines import Timelines
 
@@ -58,6 +58,8 @@ def snapshots(program: Program) -> Program:
             ranges = {timeline.axis: steps} | {n: (fixed[n], fixed[n] + 1) for n in fixed.keys() - dropped}
             copy = _copy(made[key], source, ranges, dropped)
             axis = copy.indices.index(source.indices[timeline.axis])
+            if not sampling and (steps[1] - steps[0]).terms:
+                copy = _no_longer_than(source, timeline.axis, copy, axis, extractor)
             extractor.families[made[key]] = replace(copy, sampling=sampling and replace(sampling, axis=axis))
         kept = (position for axis, position in enumerate(node.subscripts) if axis not in dropped)
         return replace(node, array=made[key], subscripts=tuple(extractor.visit(p, scope, rule) for p in kept))
@@ -135,3 +137,18 @@ def _copy(
     )
     origin = replace(source.origin, name="")
     return Family(name, source.dtype, indices, lower, upper, upper, (equation,), origin, partial=True)
+
+
+def _no_longer_than(source: Family, time: int, copy: Family, axis: int, extractor: Extractor) -> Family:
+    """A guarded read may reach any distance past the steps that exist."""
+    bounds = []
+    for end, value in (
+        ("start", greatest([copy.lower[axis], source.lower[time]])),
+        ("stop", least([copy.upper[axis], source.upper[time]])),
+    ):
+        if not isinstance(value, Affine):
+            name = fresh_name(f"{copy.name}.{end}", extractor.families.__contains__)
+            extractor.families[name], value = size_family(name, value, copy.origin.span), size(name)
+        bounds.append(value)
+    lower, upper = with_item(copy.lower, axis, bounds[0]), with_item(copy.upper, axis, bounds[1])
+    return replace(copy, lower=lower, upper=upper, shape=upper)
