@@ -15,7 +15,6 @@ from einc.compiler.analysis.regions import extent, own_extent
 from einc.compiler.analysis.sites import Site
 from einc.compiler.analysis.survey import Survey
 from einc.compiler.analysis.wording import Template, escape, title
-from einc.compiler.ir import build
 from einc.compiler.ir.equations import Family, Input, Program
 from einc.compiler.ir.expressions import Affine, Check, Expr, Op, Variable, index, integer, size
 from einc.runtime.errors import Diagnostic
@@ -162,7 +161,7 @@ def _hole_warning(site: Site, reaching: Formula, survey: Survey) -> Diagnostic:
         else "if zero is meant, say so with a first clause over the whole extent",
     )
     point = wording.example((reaching,), site.position, survey.facts)
-    return build.filled(fault, [formulas.value_at(value, point) for value in template.values])
+    return fault.filled([formulas.value_at(value, point) for value in template.values])
 
 
 def _needs_unequal_lengths(reaching: Formula, survey: Survey) -> bool:

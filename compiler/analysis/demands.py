@@ -125,9 +125,9 @@ class Demands:
             for witness in witnesses:
                 spelled = [wording.spell(at, self._program) for at in witness if isinstance(at, Affine)]
                 if len(texts := list(filter(None, spelled))) == len(witness):
-                    return error(build.filled(demand.fault, texts))
+                    return error(demand.fault.filled(texts))
         point = wording.example((failure,), (*demand.site.own_position, *quoted), self._facts)
-        fault = build.filled(demand.fault, [formulas.value_at(value, point) for value in quoted])
+        fault = demand.fault.filled([formulas.value_at(value, point) for value in quoted])
         if any(variable.is_size for variable in used):
             sizes = wording.sizes_at(point, used, self._program) or "one choice of sizes"
             note = "other sizes fail too", None

@@ -1,5 +1,6 @@
 """The statements of a block, each elaborated after those that it reads."""
 
+import re
 from collections.abc import Mapping, Sequence
 
 from einc.compiler.frontend.annotations import Subject, held_to
@@ -11,10 +12,23 @@ from einc.compiler.frontend.scope import Scope
 from einc.compiler.frontend.storage import named, store
 from einc.compiler.frontend.subscripts import row
 from einc.compiler.frontend.system import Sighting
-from einc.compiler.frontend.values import Closure, Computed, List, Scalar, Tuple, Value, View, describe
+from einc.compiler.frontend.values import (
+    Closure,
+    Computed,
+    List,
+    Scalar,
+    Tuple,
+    Value,
+    View,
+    describe,
+    is_integer,
+)
+from einc.compiler.ir import build
 from einc.compiler.ir.expressions import integer
 from einc.grammar import tree
 from einc.runtime.errors import Diagnostic, Span
+
+_DIVISOR = re.compile(r"\s*//\s*\d+\s*")
 
 
 def define_all(scope: Scope, statements: tuple[tree.Statement, ...]) -> Scope:
@@ -59,9 +73,9 @@ def _define(scope: Scope, statement: tree.Statement) -> Mapping[str, Value]:
         case tree.Let(pattern=pattern) | tree.Const(name=pattern):
             words = f"`{pattern.name}`" if isinstance(pattern, tree.Name) else "this value"
             subject = Subject(words, statement.value.span)
-            return _unpack(
-                scope, pattern, held_to(scope, scope.evaluate(statement.value), statement.type, subject)
-            )
+            value = held_to(scope, scope.evaluate(statement.value), statement.type, subject)
+            _warn_of_floor_division(scope, value, statement.value.span)
+            return _unpack(scope, pattern, value)
         case tree.Function():
             return {
                 statement.name: Closure(statement, scope.home, scope.names, scope.lineage, scope.float_type)
@@ -77,6 +91,14 @@ def _define(scope: Scope, statement: tree.Statement) -> Mapping[str, Value]:
     raise scope.error(
         "unsupported", "`use` belongs at the top level of a file", statement.span, help="move it there"
     )
+
+
+def _warn_of_floor_division(scope: Scope, value: Value, span: Span) -> None:
+    """Python's `let half = T // 2` is legal here, and is `T`."""
+    is_unknown = isinstance(value, Scalar) and is_integer(value) and build.literal(value.expr) is None
+    if is_unknown and _DIVISOR.fullmatch(span.text, span.column - 1 + span.width):
+        message, remedy = "`//` starts a comment, so nothing is divided", "write `div(a, b)`"
+        scope.system.warnings.append(Diagnostic("commented-divisor", message, span, help=remedy))
 
 
 def _unpack(scope: Scope, pattern: tree.Pattern, value: Value) -> dict[str, Value]:

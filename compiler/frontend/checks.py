@@ -19,7 +19,7 @@ def require(scope: Scope, condition: Expr, fault: Diagnostic, quoted: tuple[Expr
         return
     guards = scope.around.guards
     if condition == FALSE and not guards and None not in (known := list(map(build.literal, quoted))):
-        raise error(build.filled(fault, known))
+        raise error(fault.filled(known))
     if scope.around.binders or reads(condition, *guards, *quoted):
         assert fault.span
         store(scope, Scalar(Check(condition, TRUE, fault, quoted)), "", fault.span, required=True)

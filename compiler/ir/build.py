@@ -1,8 +1,7 @@
 """Constructors that fold constants and keep integer arithmetic affine. Passes make nodes with these."""
 
 import math
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Iterable
 from functools import lru_cache, reduce
 from typing import Any
 
@@ -104,12 +103,6 @@ def select(condition: Expr, then: Expr, otherwise: Expr) -> Expr:
 
 def check(condition: Expr, value: Expr, fault: Diagnostic, quoted: tuple[Expr, ...] = ()) -> Expr:
     return value if condition == TRUE else Check(condition, value, fault, quoted)
-
-
-def filled(fault: Diagnostic, values: Sequence[object]) -> Diagnostic:
-    """The fault of a check, with the values that it quotes."""
-    message, label, remedy = (text.format(*values) for text in (fault.message, fault.label, fault.help))
-    return replace(fault, message=message, label=label, help=remedy)
 
 
 def all_of(conditions: Iterable[Expr]) -> Expr:

@@ -215,7 +215,7 @@ class Evaluator:
                 if (yield self._value(expr.condition, scope)):
                     return (yield self._value(expr.value, scope))
                 quoted = yield from self._values(expr.quoted, scope)
-                raise error(build.filled(expr.fault, [int(value) for value in quoted]))
+                raise error(expr.fault.filled([int(value) for value in quoted]))
 
     def _reduce(self, expr: Reduce, scope: _Scope) -> _Work:
         start, stop = yield from self._values((expr.start, expr.stop), scope)

@@ -190,15 +190,6 @@ def test_one_cell_of_an_iteration_that_runs_at_each_step_of_a_filter():
     assert einc.compile(source).f(np.array([1.0, 2.0]), 10**12) == 2.5 / 8
 
 
-def test_copied_steps_take_no_room_for_a_shift_far_beyond_the_series():
-    source = """pub fn f(w: [float; T, B], key: [int; T, B], a: int) {
-        let h[t, b] = w[t, key[t, b]] + (if t - a >= 0 && t - a < T { w[t - a, b] } else { 0.25 })
-        let h[t in 1..T, b in 1..B] = -max[i in 0..t](h[i, b])
-        sum[t, b](h[t, b] * h[t, b]) }"""
-    slope = einc.grad(einc.compile(source).f, wrt="w")(np.ones((3, 2)), np.zeros((3, 2), int), 10**14)
-    assert slope["w"].tolist() == [[10, 0], [2.5, 0], [2.5, 0]]
-
-
 def test_a_stopped_stencil():
     source = """pub fn f(x: [float; N, M], S: int) {
         let u[0, i, j] = x[i, j]

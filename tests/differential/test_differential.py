@@ -8,13 +8,14 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 
 from tests.differential.case import Build, Case
+from tests.differential.checks import CHECKS
 from tests.differential.compare import check_analysis, check_compiled
 from tests.differential.generator import WIDTHS, cases, generate
 
 BUILDS = [
     Build(width, exact, choice) for choice in (None, 0, 1, 2) for exact in (False, True) for width in WIDTHS
 ]
-# Cases that once failed, as `--shrink` and `--save` left them.
+# Cases that once failed, as `--shrink` and `--save` left them. Each name starts with that of its check.
 FOUND = sorted(Path(__file__).with_name("found").glob("*.json"))
 
 
@@ -34,4 +35,5 @@ def test_compiled_code_agrees_with_the_evaluator(seed):
 
 @pytest.mark.parametrize("file", FOUND, ids=lambda file: file.stem)
 def test_what_once_failed(file):
-    check_compiled(Case.from_json(file.read_text()))
+    _, check = CHECKS[file.stem.rpartition("-")[0]]
+    check(Case.from_json(file.read_text()))

@@ -75,6 +75,20 @@ def test_a_term_that_falls_off_its_sum_is_warned_of(line, codes):
     assert [warning.code for warning in program.warnings] == codes
 
 
+@pytest.mark.parametrize(
+    ("value", "codes"),
+    [
+        ("len(x) // 2", ["commented-divisor"]),
+        ("len(x) // 2 or more", []),
+        ("len(x); // 2", []),
+        ("1 + 1 // 2", []),
+    ],
+)
+def test_a_floor_division_that_is_a_comment_is_warned_of(value, codes):
+    program = program_of(f"pub fn f(x) {{\n let half = {value}\n half\n}}", x=[1.0, 2.0])
+    assert [warning.code for warning in program.warnings] == codes
+
+
 def test_a_hole_between_lengths_with_no_names_suggests_a_type():
     source = "p[0] = start; p[t in 1..3, s] = sum[q](p[t - 1, q] * move[q, s])"
     (warning,) = analyse(program_of(source, start=[1.0], move=[[1.0]])).warnings
