@@ -15,9 +15,10 @@ from einc.compiler.ir.expressions import Affine, Check, Expr, Op, Read, Reduce, 
 from einc.compiler.ir.intervals import ends, reads_in_reductions
 from einc.compiler.ir.loops import For, statements
 from einc.compiler.ir.operators import is_float
-from einc.compiler.ir.plan import Independent, Step, Time
+from einc.compiler.ir.plan import Independent, Time
 from einc.compiler.ir.traversal import children, free_indices, reads, sizes_in, walk
 from einc.compiler.lower.access import UNROLLED, is_unrolled, stride
+from einc.compiler.lower.routine import LoweredStage
 from einc.compiler.lower.variants import Variant
 
 _SCAN_STATE = 4
@@ -36,8 +37,9 @@ class Advisor:
     quote: Callable[[Read, str], str]
     value: Callable[[Expr], int | None]
 
-    def missed(self, step: Step, variants: Sequence[Variant]) -> Iterator[str]:
+    def missed(self, lowered: LoweredStage) -> Iterator[str]:
         """What none of the stage's variants does, though a stage of its kind may."""
+        step, variants = lowered.step, lowered.variants
         equations = list(placed(step))
         loops = [loop for variant in variants for loop in working_loops(variant)]
         on_lanes = any(loop.lanes > 1 or loop.scan for loop in loops)
@@ -55,6 +57,8 @@ class Advisor:
                 yield from stage.not_tiled(self.optimised)
         if not on_lanes and len(times) == 1:
             yield f"a linear scan: {stage.not_a_scan(self.optimised, self.exact)}"
+        elif not on_lanes and any(strategy.antidiagonals for strategy in lowered.possible):
+            yield "anti-diagonals: estimated to be no faster"
         elif not on_lanes:
             yield f"anti-diagonals: {stage.not_by_antidiagonals(times)}"
         yield from self._small_sizes(stage)

@@ -51,9 +51,7 @@ def on_cpu(
         reason = "estimated to be slower at these sizes" if known else "used at other sizes"
         others = [f"{description(v, names.of)}: {reason}" for v in stage.variants if v is not variant]
         schedule = description(variant, names.of) + _threads(stage, variant, numbers)
-        stages.append(
-            ScheduledStage(stage.step, schedule, [*others, *advisor.missed(stage.step, stage.variants)])
-        )
+        stages.append(ScheduledStage(stage.step, schedule, [*others, *advisor.missed(stage)]))
     sources = dict(pair for phase in lowered.phases for pair in phase.sources)
     return Execution("cpu", program, numbers, stages, _Holdings(lowered, variants, numbers).of, sources)
 

@@ -134,9 +134,7 @@ class Estimator:
                 return self.expr(value) + Work.of(store * math.prod(self.copies.values()))
             case If(domain, body):
                 pinned = any(not (a + b).terms and free_indices(a) for a in domain for b in domain)
-                edges = (upper_bounds(m, self.ranges) for m in domain if FIRST_STEP in sizes_in(m))
-                pinned |= any(not bound.terms for bounds in edges for bound in bounds)
-                return self.block(body).times(0.01 if pinned else 1)
+                return self.block(body).times(0.01 if pinned or any(map(self._is_an_edge, domain)) else 1)
             case For(tile=Affine()):
                 return replace(self, tiles={**self.tiles, statement.index: statement.range}).block(
                     statement.body
@@ -151,6 +149,14 @@ class Estimator:
             case For():
                 return self._loop(statement)
         return Work()
+
+    def _is_an_edge(self, member: Affine) -> bool:
+        """Whether a condition holds only for the last few positions at one end of a long range."""
+        is_bounded_above, is_bounded_below = (
+            any(not bound.terms for bound in side(member, self.ranges))
+            for side in (upper_bounds, lower_bounds)
+        )
+        return is_bounded_above and (FIRST_STEP in sizes_in(member) or not is_bounded_below)
 
     def _loop(self, loop: For) -> Work:
         if loop.scan:

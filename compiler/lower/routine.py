@@ -31,6 +31,7 @@ from einc.compiler.ir.traversal import reads, sizes_in
 from einc.compiler.lower.context import Context
 from einc.compiler.lower.lasting import copy_numbers, lasting_copies
 from einc.compiler.lower.memory import Memory
+from einc.compiler.lower.nests import Strategy
 from einc.compiler.lower.repetition import is_the_same_copy, repeated
 from einc.compiler.lower.scatter import with_pushes
 from einc.compiler.lower.sharing import workers_and_time
@@ -52,10 +53,14 @@ class Overrides:
 
 @dataclass(frozen=True)
 class LoweredStage:
-    """`decision` sets the sizes `chosen`, a position in `variants`, and `workers`."""
+    """`decision` sets the sizes `chosen`, a position in `variants`, and `workers`.
+
+    `possible` also has the strategies that were not worth compiling.
+    """
 
     step: Step
     variants: tuple[Variant, ...]
+    possible: tuple[Strategy, ...]
     decision: tuple[Store, ...]
     chosen: Affine
     workers: Affine
@@ -189,7 +194,8 @@ def _stage(context: Context, step: Step, name: str, overrides: Overrides, rounds
     decision = Store(f"#{name}.variant", (), chosen), Store(f"#{name}.workers", (), workers)
     lengths = (length for variant in kept for sharing in variant.sharings for length, _, _ in sharing.axes)
     assert set(sizes_in(*lengths)).isdisjoint(sizes_in(chosen, workers)), "tiles are cut after the choice"
-    return LoweredStage(step, tuple(kept), decision, *(size(store.array) for store in decision))
+    possible = tuple(variant.strategy for variant in found)
+    return LoweredStage(step, tuple(kept), possible, decision, *(size(store.array) for store in decision))
 
 
 def _slowing_by_size(variant: Variant) -> Expr:
