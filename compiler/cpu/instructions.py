@@ -60,6 +60,14 @@ def shuffle(builder: ir.IRBuilder, first: ir.Value, second: ir.Value, picks: Ite
     return builder.shuffle_vector(first, second, integers(tuple(picks), "i32"))
 
 
+def joined(builder: ir.IRBuilder, pieces: Sequence[ir.Value]) -> ir.Value:
+    """One vector of the lanes of all the pieces, which are a power of two in number."""
+    while len(pieces) > 1:
+        both = range(2 * lanes_of(pieces[0]))
+        pieces = [shuffle(builder, a, b, both) for a, b in zip(pieces[::2], pieces[1::2], strict=True)]
+    return pieces[0]
+
+
 @lru_cache(maxsize=1024)
 def integers(values: tuple[int, ...], dtype: DType) -> ir.Constant:
     return ir.Constant(ir.VectorType(_SCALAR_TYPES[dtype], len(values)), values)

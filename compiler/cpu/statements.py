@@ -126,6 +126,7 @@ class Statements:
         with code.scope() if speculates else nullcontext():
             if len(instances) > 1 and code.lanes.width > 1:
                 emitter.share_loads(exprs)
+            emitter.interleave(exprs)
             values = emitter.values(exprs)
         for instance, value in zip(instances, values, strict=True):
             cell = Read(

@@ -10,7 +10,8 @@ from collections.abc import Mapping, Sequence
 from llvmlite import ir
 
 from einc.compiler.cpu.code import I64, LANE, Code, Values, iota
-from einc.compiler.cpu.instructions import constant, lanes_of, llvm_type, shuffle
+from einc.compiler.cpu.instructions import constant, joined, lanes_of, llvm_type, shuffle
+from einc.compiler.cpu.interleaving import independent_calls
 from einc.compiler.cpu.memory import Memory
 from einc.compiler.cpu.neighbours import between_others
 from einc.compiler.cpu.reductions import Reductions
@@ -59,6 +60,19 @@ class Emitter:
                 code.made[read] = shuffle(
                     code.builder, self.value(low), self.value(high), range(lane, lane + width)
                 )
+
+    def interleave(self, exprs: Sequence[Expr]) -> None:
+        """Several calls of one function as a call on a longer vector, whose pieces then go in step."""
+        code, width = self.code, self.code.lanes.width
+        if width == 1 or code.processor.has_avx512:
+            return
+        self.prepare(exprs)
+        for calls in independent_calls(certain(exprs, code.made)):
+            operand = joined(code.builder, [code.wide(self.value(call.operands[0])) for call in calls])
+            result = code.operations.apply(calls[0].name, calls[0].dtype, [operand])
+            for number, call in enumerate(calls):
+                lanes = range(number * width, (number + 1) * width)
+                code.made[call] = shuffle(code.builder, result, result, lanes)
 
     def value(self, expr: Expr) -> ir.Value:
         made = self.code.made.get(expr)

@@ -38,7 +38,10 @@ class WideLoop:
         return self._with([lane + copy * loop.lanes for copy in range(copies)])
 
     def _with(self, offsets: Sequence[Affine]) -> list[Instance]:
+        """The shorter side of a tile varies fastest, since its operands all stay in registers."""
         name = Variable(self.loop.index)
+        if len(offsets) > len(self.instances):
+            return [{**instance, name: offset} for offset in offsets for instance in self.instances]
         return [{**instance, name: offset} for instance in self.instances for offset in offsets]
 
     def emit(self, here: ir.Value, end: ir.Value, count: int | None) -> None:

@@ -14,7 +14,7 @@ from einc.compiler.ir.intervals import Range
 from einc.compiler.ir.loops import Block, For, If, Store, tile_of
 from einc.compiler.ir.plan import Compute, Independent, Step, Time, computes
 from einc.compiler.ir.traversal import walk
-from einc.compiler.lower.access import is_unrolled, lanes_for
+from einc.compiler.lower.access import is_unrolled, lanes_for, literal_count
 from einc.compiler.lower.blocks import BLOCK_STEPS, split_in_blocks
 from einc.compiler.lower.bounds import Known, hull, shared_guard
 from einc.compiler.lower.context import Context
@@ -28,6 +28,7 @@ from einc.compiler.transform.editing import instructions
 _LANES_IN_A_TILE = 1024
 _ROWS_IN_A_TILE = 32
 _ROWS_WITH_HISTORY = 4
+_MOST_ROWS = 8
 # Nests with less than this share of the largest one's work have no say in tiles, and get no threads.
 _MINOR = 0.15
 
@@ -94,10 +95,20 @@ class NestBuilder:
             return self._around_nests(step, place, threaded)
         if not place.lane:
             return self._in_one_nest(step, self._wishes(step, place.sunk, place.ordered)[0], place, threaded)
-        tile = with_rows(Tile(), list(computes(step)), step.indices, place.lane)
-        # The lanes may be a single vector, so the rows alone must keep the multipliers busy.
-        tile = replace(tile, rows=self.context.machine.registers // 4) if tile.jam else tile
+        members = list(computes(step))
+        tile = with_rows(Tile(), members, step.indices, place.lane)
+        if tile.jam:
+            tile = replace(tile, rows=self._rows_within_lanes(hull(self.context, members, tile.jam, Known())))
         return self._in_one_nest(step, tile, place, threaded)
+
+    def _rows_within_lanes(self, span: Range) -> int:
+        """The lanes may be a single vector, so the rows alone must keep the multipliers busy.
+
+        Two vectors of totals for each row leave room for the operands. A literal size gets even tiles.
+        """
+        most = min(self.context.machine.registers // 2 - 2, _MOST_ROWS)
+        count = literal_count(span.start, span.stop)
+        return most if count is None else min(range(most, most // 2, -1), key=lambda rows: count % rows)
 
     def _in_one_nest(self, step: Independent, tile: Tile, place: _Place, threaded: bool) -> Block:
         """Loops over the step's own axes and over those sunk to it."""

@@ -39,3 +39,25 @@ def test_the_work_is_in_vector_multiply_adds(name, target):
 def test_cells_with_one_divisor_share_a_reciprocal_where_division_is_slow():
     slow, quick = (assembly_of("kalman", each) for each in (AVX512, replace(AVX512, name="znver4")))
     assert 0 < 2 * slow.count("vdivps") < quick.count("vdivps")
+
+
+def test_sixteen_registers_hold_a_tile_of_twelve_totals():
+    loops = re.findall(r"^(\.LBB\w+):\n((?:\t.*\n)*?)\tj\w+\t\1$", assembly_of("gru", AVX2), re.MULTILINE)
+    tiles = [body for _, body in loops if body.count("vfmadd") == 12 and body.count("vbroadcastss") == 6]
+    assert tiles and not any("%rsp" in body for body in tiles)
+
+
+def test_the_exponentials_of_a_tile_go_in_step_without_avx512():
+    steps = re.findall(r"vroundps|vpslld", assembly_of("selective_scan", AVX2))
+    assert " ".join(["vroundps"] * 4 + ["vpslld"] * 4) in " ".join(steps)
+
+
+@pytest.mark.parametrize("processor", [AVX512, AVX2])
+def test_work_in_the_last_row_alone_does_not_count_against_antidiagonals(processor):
+    source = """pub fn f(x: [float; N]) {
+        let D[i in -1..N, j in -1..N] = 0.0
+        let D[i in 0..N, j in 0..N] = x[i] * x[j] + max(D[i - 1, j], D[i, j - 1])
+        let total[n in 0..N] = sum[k in 0..N](D[k, n])
+        total }"""
+    table = plan(program_for(source, [[0.0]]), Settings(processor=processor)).stages[0]
+    assert any(variant.strategy.antidiagonals for variant in table.variants)

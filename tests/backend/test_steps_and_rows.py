@@ -176,3 +176,19 @@ def test_a_small_nest_with_lanes_along_the_rows_of_a_large_one():
         return h
 
     check(source, reference, [(noise(N, 9), noise(33, 33) / 33, 3) for N in (18, 37, 70, 150)])
+
+
+def test_nested_functions_that_go_in_step():
+    source = """pub fn f(x: [float; T, B]) {
+        let h[-1, b in 0..B] = 0.0
+        let h[t in 0..T, b] =
+            tanh(exp(x[t, b]) - exp(tanh(h[t - 1, b]))) + if x[t, b] > 0 { log(x[t, b]) } else { 0.0 }
+        h }"""
+
+    def reference(x):
+        h = np.zeros((len(x) + 1, x.shape[1]))
+        for t, row in enumerate(x):
+            h[t] = np.tanh(np.exp(row) - np.exp(np.tanh(h[t - 1]))) + np.where(row > 0, np.log(row), 0)
+        return h[:-1]
+
+    check(source, reference, [[noise(5, batch)] for batch in (3, 32, 75)], widths=[32])

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from llvmlite import ir
 
-from einc.compiler.cpu.instructions import constant, intrinsic, lanes_of, llvm_type, shuffle
+from einc.compiler.cpu.instructions import constant, intrinsic, joined, lanes_of, llvm_type, shuffle
 from einc.compiler.cpu.processor import Processor
 from einc.runtime.dtypes import NUMPY_TYPES
 from einc.runtime.signature import DType
@@ -177,7 +177,5 @@ class Floats:
         builder = self.builder
         if self.lanes == 1:
             return self.holding(builder.extract_element(pieces[0], constant(0, "i32")))
-        while len(pieces) > 1:
-            both = range(2 * lanes_of(pieces[0]))
-            pieces = [shuffle(builder, a, b, both) for a, b in zip(pieces[::2], pieces[1::2], strict=True)]
-        return self.holding(shuffle(builder, pieces[0], pieces[0], range(self.lanes)))
+        whole = joined(builder, pieces)
+        return self.holding(shuffle(builder, whole, whole, range(self.lanes)))
