@@ -41,7 +41,7 @@ class _Layout:
     reached: tuple[tuple[tuple[Affine, ...], tuple[Affine, ...]], ...]
 
 
-def pack_operands(context: Context, block: Block) -> tuple[Block, dict[str, Buffer]]:
+def pack_operands(context: Context, block: Block, stage: str) -> tuple[Block, dict[str, Buffer]]:
     buffers: dict[str, Buffer] = {}
     names: dict[_Layout, str] = {}
     copies: list[Statement] = []
@@ -51,7 +51,7 @@ def pack_operands(context: Context, block: Block) -> tuple[Block, dict[str, Buff
         layout = _layout(context, access) if access.read else None
         if access.read and layout:
             if layout not in names:
-                names[layout] = name = f"{access.array}#packed{len(names)}"
+                names[layout] = name = f"{access.array}#{stage}.packed{len(names)}"
                 buffers[name], copy = _packed(context, name, layout)
                 copies.append(copy)
             renamed.setdefault(access.store, {})[access.read] = replace(access.read, array=names[layout])

@@ -97,7 +97,7 @@ def lower(program: Program, parts: Sequence[Scheduled], machine: Machine, overri
     lowered: list[LoweredStage] = []
     numbers = copy_numbers()
     for part in parts:
-        segments = part.phase.segments
+        segments, earlier = part.phase.segments, len(lowered)
         own: list[Statement] = []
         for step in part.stages:
             if isinstance(step, Check):
@@ -116,6 +116,9 @@ def lower(program: Program, parts: Sequence[Scheduled], machine: Machine, overri
                 lowered.append(_stage(context, step, f"stage{len(lowered)}", overrides, rounds))
                 own += _statements(part.phase, lowered[-1], memory.shared, iter(()) if segments else numbers)
             own += map(Release, memory.last_used_by(step))
+        assert not segments or _share_no_buffer(lowered[earlier:]), (
+            "all are allocated before the first segment"
+        )
         body += repeated(part.phase, own, _choices(lowered)) if segments else own
         body += [ClaimOutputs()] if claimant is None and part is parts[0] else []
     routine = Routine(program, _outlined(tuple(body), memory.shared))
@@ -142,6 +145,11 @@ def _without_repeats(parts: Sequence[Scheduled]) -> Iterator[Scheduled]:
             part, stages=tuple(s for s, key in zip(part.stages, keys, strict=True) if key not in done)
         )
         done.update(keys)
+
+
+def _share_no_buffer(stages: Sequence[LoweredStage]) -> bool:
+    names = [{name for variant in stage.variants for name in variant.buffers} for stage in stages]
+    return len(set().union(*names)) == sum(map(len, names))
 
 
 def _choices(stages: Sequence[LoweredStage]) -> frozenset[str]:

@@ -35,7 +35,7 @@ class _Point:
     tiled: bool
 
 
-def stage_rows(context: Context, block: Block, lane: str) -> tuple[Block, dict[str, Buffer]]:
+def stage_rows(context: Context, block: Block, lane: str, stage: str) -> tuple[Block, dict[str, Buffer]]:
     vector = next(s for s in statements(block) if isinstance(s, For) and s.index == lane)
     found = list(accesses(block))
     groups: dict[tuple[object, ...], list[Access]] = defaultdict(list)
@@ -53,7 +53,7 @@ def stage_rows(context: Context, block: Block, lane: str) -> tuple[Block, dict[s
             )
             groups[key].append(access)
             points[key] = point
-    stager = _Stager(context, vector)
+    stager = _Stager(context, vector, stage)
     for key, group in groups.items():
         stager.stage(points[key], group)
     return stager.rebuilt(block), stager.buffers
@@ -100,8 +100,8 @@ def _point(context: Context, access: Access, vector: For) -> _Point | None:
 
 
 class _Stager:
-    def __init__(self, context: Context, vector: For) -> None:
-        self.context, self.vector = context, vector
+    def __init__(self, context: Context, vector: For, name: str) -> None:
+        self.context, self.vector, self.name = context, vector, name
         self.buffers: dict[str, Buffer] = {}
         self.before: dict[_Point, list[Statement]] = defaultdict(list)
         self.after: dict[_Point, list[Statement]] = defaultdict(list)
@@ -115,7 +115,7 @@ class _Stager:
         depth = first.path.index(point.statement) if isinstance(point.statement, For) else len(first.path)
         known = _constraints(first.path[:depth])
         inner = [_inner_ranges(access, point, depth) for access in group]
-        name = f"{first.array}#{len(self.buffers)}"
+        name = f"{first.array}#{self.name}.tile{len(self.buffers)}"
         lane = self.vector.index
         lane_axis = next(axis for axis, at in enumerate(first.subscripts) if lane in free_indices(at))
         source: list[Expr] = []

@@ -119,9 +119,9 @@ def _variant(context: Context, step: Step, strategy: Strategy, name: str) -> Var
     if strategy.antidiagonals:
         return _table_variant(context, step, block, builder)
     if strategy.lanes:
-        block, copies = stage_rows(context, block, strategy.lanes)
+        block, copies = stage_rows(context, block, strategy.lanes, name)
     else:
-        block, copies = (block, {}) if strategy.by_sections else pack_operands(context, block)
+        block, copies = (block, {}) if strategy.by_sections else pack_operands(context, block, name)
     block, kept = assign_storage(context, block)
     block = partition(context.facts, part_first_steps(block) if strategy == Strategy() else block)
     if (strategy.by_sections or strategy.lanes) and (cascade := by_sections(context, block, kept)):

@@ -42,7 +42,7 @@ _IN_A_VARIANT = {
     "threads within a step": lambda v: v.strategy.threads_in_a_step,
     "lanes round the time loop": lambda v: v.strategy.lanes,
     "register tiles": lambda v: any(loop.copies > 1 and loop.lanes == 1 for loop in _loops(v)),
-    "packed operands": lambda v: any("#packed" in name for name in v.buffers),
+    "packed operands": lambda v: any(".packed" in name for name in v.buffers),
     "transposed tiles": lambda v: v.strategy.lanes and v.buffers.keys() - v.kept.keys(),
     "prefetched rows": _has(Prefetch),
     "a scatter": lambda v: any(loop.order == "scattered" for loop in _loops(v)),
