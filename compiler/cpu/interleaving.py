@@ -10,8 +10,7 @@ from collections.abc import Iterable, Iterator
 from einc.compiler.cpu.code import LANE
 from einc.compiler.ir.expressions import Expr, Op
 from einc.compiler.ir.traversal import children, variables
-
-_CHAINS = frozenset({"exp", "expm1", "tanh", "sigmoid", "log", "log2", "log1p"})
+from einc.compiler.lower.lanes import LONG_CHAINS
 
 
 def independent_calls(nodes: Iterable[Expr]) -> Iterator[list[Op]]:
@@ -19,7 +18,7 @@ def independent_calls(nodes: Iterable[Expr]) -> Iterator[list[Op]]:
     depths: dict[Expr, int] = {}
     alike: dict[tuple[int, str, str], list[Op]] = defaultdict(list)
     for node in nodes:
-        if isinstance(node, Op) and node.name in _CHAINS and LANE in variables(node):
+        if isinstance(node, Op) and node.name in LONG_CHAINS and LANE in variables(node):
             alike[_depth(node, depths), node.name, node.dtype].append(node)
     for _, calls in sorted(alike.items()):
         for size in (4, 2):
@@ -31,5 +30,5 @@ def _depth(node: Expr, depths: dict[Expr, int]) -> int:
     """The most calls on a path down from a node."""
     if node not in depths:
         below = max((_depth(child, depths) for child in children(node)), default=0)
-        depths[node] = below + (isinstance(node, Op) and node.name in _CHAINS)
+        depths[node] = below + (isinstance(node, Op) and node.name in LONG_CHAINS)
     return depths[node]

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
-from einc.compiler.ir.expressions import Affine, Expr, Read, Reduce, index
+from einc.compiler.ir.expressions import Affine, Expr, Op, Read, Reduce, index
 from einc.compiler.ir.intervals import Range, reads_in_reductions
 from einc.compiler.ir.loops import For, Store
 from einc.compiler.ir.plan import Compute
@@ -15,6 +15,9 @@ from einc.compiler.lower.estimate import Estimator
 from einc.compiler.transform.contractions import products
 from einc.compiler.transform.editing import arithmetic
 
+LONG_CHAINS = frozenset({"exp", "expm1", "tanh", "sigmoid", "log", "log2", "log1p"})
+# The bytes in a vector of the processors that look up parts of those functions.
+_WITH_TABLES = 64
 _JAM = 4
 _LIGHT_BODY = 12
 _CONTRACTIONS_IN_FULL = 7
@@ -67,11 +70,27 @@ def choose_tile(
     if ordered and any(map(has_long_reduction, computes)):
         # With no rows beside them, the vectors alone must keep the multipliers busy.
         tiles = [replace(t, copies=min(2 * t.copies, _JAM)) if t.lane and not t.jam else t for t in tiles]
+    if ordered and _is_one_long_chain(context, computes):
+        tiles = [_two_by_two(tile, axes) if tile.lane and tile.copies == 1 else tile for tile in tiles]
     last = {compute.indices[-1] for compute in computes if compute.indices}
     return min(
         (replace(t, work=_work(context, computes, axes, ordered, t)) for t in tiles),
-        key=lambda t: t.work * (_ALONG_ROWS if t.jam and t.lane in last else 1),
+        key=lambda t: t.work * (_ALONG_ROWS if t.rows == _JAM and t.lane in last else 1),
     )
+
+
+def _is_one_long_chain(context: Context, computes: Sequence[Compute]) -> bool:
+    """Whether a vector by itself would mostly wait, as for one `exp` with no table."""
+    nodes = walk(*(compute.body for compute in computes))
+    calls = {node for node in nodes if isinstance(node, Op) and node.name in LONG_CHAINS}
+    is_narrow = context.machine.vector_bytes < _WITH_TABLES
+    return is_narrow and len(calls) == 1 and not any(map(has_long_reduction, computes))
+
+
+def _two_by_two(tile: Tile, axes: Sequence[str]) -> Tile:
+    """Rows as well as vectors, since the axis of the lanes may be short."""
+    jam = next((axis for axis in reversed(axes) if axis != tile.lane), None)
+    return replace(tile, copies=2, jam=jam, rows=2 if jam else 1)
 
 
 def _fits_in_scalars(context: Context, computes: Sequence[Compute], axis: str) -> bool:

@@ -303,9 +303,7 @@ class NestBuilder:
 
 
 def _shares_operands(compute: Compute, lane: str) -> bool:
-    return (
-        with_rows(Tile(), [compute], compute.indices[compute.indices.index(lane) + 1 :], lane).jam is not None
-    )
+    return with_rows(Tile(), [compute], compute.indices, lane).jam is not None
 
 
 def _within_a_step(step: Independent) -> list[str]:

@@ -1,5 +1,6 @@
 """Kernels compiled for processors that this machine may not have."""
 
+import math
 import re
 from dataclasses import replace
 
@@ -9,9 +10,11 @@ from benchmarks.workloads import WORKLOADS
 from einc.compiler.cpu.kernel import llvm_modules
 from einc.compiler.cpu.objects import assembly
 from einc.compiler.cpu.processor import AVX2, AVX512, NEON
+from einc.compiler.ir.loops import For, statements
+from einc.compiler.lower.access import accesses
 from einc.compiler.pipeline import Settings, plan
 from einc.runtime.abi import ENTRY
-from tests.backend.trials import program_for
+from tests.backend.trials import noise, program_for
 
 MULTIPLY_ADDS = {
     "avx512": (AVX512, r"vfn?m(add|sub)\d+ps\s.*%zmm"),
@@ -61,3 +64,33 @@ def test_work_in_the_last_row_alone_does_not_count_against_antidiagonals(process
         total }"""
     table = plan(program_for(source, [[0.0]]), Settings(processor=processor)).stages[0]
     assert any(variant.strategy.antidiagonals for variant in table.variants)
+
+
+def _wide_loops(source, arguments, processor):
+    lowered = plan(program_for(source, arguments), Settings(processor=processor, choice=0))
+    loops = (s for s in statements(lowered.stages[0].variants[0].block) if isinstance(s, For))
+    return {(loop.index, loop.lanes, loop.copies) for loop in loops if loop.width > 1}
+
+
+def test_a_step_with_one_exponential_takes_two_rows_of_two_vectors_without_avx512():
+    source = """pub fn f(x: [float; T, D], A: [float; D, N]) {
+        let h[-1, d in 0..D, n in 0..N] = 1.0
+        let h[t in 0..T, d, n] = exp(x[t, d] * A[d, n]) * h[t - 1, d, n] + x[t, d]
+        h[T - 1] }"""
+    arguments = noise(2, 2), noise(2, 2)
+    assert {("n", 8, 2), ("d", 1, 2)} <= _wide_loops(source, arguments, AVX2)
+    assert ("d", 1, 2) not in _wide_loops(source, arguments, AVX512)
+
+
+@pytest.mark.parametrize("processor", [AVX512, AVX2])
+def test_the_totals_of_a_product_fit_in_the_registers_wherever_its_lanes_are(processor):
+    source = """pub fn f(a: [float; T, G], b: [float; T, J]) {
+        let h[t, j] = tanh(b[t, j])
+        let r[g, j] = sum[t](a[t, g] * h[t, j])
+        r }"""
+    program = program_for(source, (noise(2, 2), noise(2, 2)))
+    for choice in range(3):
+        for stage in plan(program, Settings(processor=processor, choice=choice)).stages:
+            for store in accesses(stage.variants[0].block):
+                if store.reductions:
+                    assert math.prod(loop.copies for loop in store.loops) <= processor.registers * 3 // 4
