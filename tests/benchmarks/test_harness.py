@@ -41,6 +41,7 @@ def test_references_on_cases_worked_out():
     )
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("kernel", "peer"), sorted({(row.kernel, peer) for row in ROWS for peer in row.peers})
 )

@@ -6,6 +6,7 @@ from benchmarks.library import forms
 from benchmarks.workloads import WORKLOADS, agrees
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", ["lstm", "gru", "selective_scan"])
 def test_each_form_gives_the_answer(name):
     workload = WORKLOADS[name]
