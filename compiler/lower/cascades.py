@@ -53,6 +53,9 @@ def by_sections(
     for access in accesses(time.body):
         uses[access.array].append(access)
     written = {name: own for name, own in uses.items() if any(use.read is None for use in own)}
+    # A transposed tile that is filled and used within a step has no room for a stretch.
+    if any(name not in context.written and any(use.read for use in own) for name, own in written.items()):
+        return None
     passing = {name for name, own in written.items() if _stays_at(own, time.index)}
     states = [own for name, own in written.items() if name not in passing]
     if not states or not all(

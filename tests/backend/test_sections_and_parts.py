@@ -81,3 +81,22 @@ def test_parts_are_done_again_when_the_start_is_not_forgotten(steps, before, sta
     with_nan = np.where(np.arange(len(long)) == 70000, np.nan, long)
     cases = [(0.9, long), (1.0, long), (0.5, with_nan), (1.0, long[: 65536 + 1]), (0.5, long[:0])]
     check(source, reference, [(np.full(len(x), gain), x) for gain, x in cases], "a linear scan along t")
+
+
+def test_sections_that_start_from_a_row_of_each_step():
+    source = """pub fn f(x: [float; C, T, S]) {
+        let v[c in 0..C, -1, t in 0..T] = sum[j](x[c, t, j])
+        let z[c in 0..C, s in 0..S, -1] = 1.0
+        let v[c in 0..C, s in 0..S, t in 0..T] = 0.5 * v[c, s - 1, t] + z[c, s, t - 1]
+        let z[c in 0..C, s in 0..S, t in 0..T] = 0.25 * (v[c, s - 1, t] - z[c, s, t - 1])
+        let y[c, t] = v[c, S - 1, t]
+        y
+    }"""
+
+    def reference(x):
+        y, z = x.sum(axis=2), np.ones((x.shape[2], len(x)))
+        for t, s in np.ndindex(x.shape[1:]):
+            y[:, t], z[s] = 0.5 * y[:, t] + z[s], 0.25 * (y[:, t] - z[s])
+        return y
+
+    check(source, reference, [[noise(9, 20, 3)], [noise(33, 2, 17)]], "x in transposed tiles")
