@@ -91,7 +91,7 @@ class Memory:
         return self.pointers[name]
 
     def address(self, name: str, subscripts: tuple[Expr, ...], lane: int | None = None) -> ir.Value:
-        """Of the cell in one lane, or a vector of them all."""
+        """Of the cell in one lane, or a vector of them all, unless they are all the same."""
         buffer = self.buffer(name)
         # The constant goes last, where the processor's addressing takes it and neighbours share the rest.
         cells, constant_part = _without_constant(self._cells(buffer, subscripts, lane))
@@ -149,7 +149,7 @@ class Memory:
             loaded = self._reversed(load_cells(code.builder, lowest, cells, mask and self._reversed(mask)))
         else:
             operands = [
-                self.address(name, subscripts),
+                code.wide(self.address(name, subscripts)),
                 mask or constant(True, "bool", width),
                 ir.Constant(cells, None),
             ]
@@ -172,7 +172,7 @@ class Memory:
         if kind != "contiguous":
             operands = [
                 value,
-                self.address(name, subscripts),
+                code.wide(self.address(name, subscripts)),
                 mask or constant(True, "bool", code.lanes.width),
             ]
             intrinsic(code.builder, "llvm.masked.scatter", ir.VoidType(), operands)

@@ -1,7 +1,7 @@
 """From LLVM modules to relocatable objects."""
 
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import lru_cache, partial
 from queue import Empty, SimpleQueue
 
@@ -68,8 +68,13 @@ def assembly(modules: Sequence[ir.Module | str], processor: Processor, exported:
 @lru_cache(maxsize=128)
 def _machine_code(part: Part, processor: Processor, as_object: bool) -> bytes:
     """Many kernels have the same helpers, such as those that transpose."""
-    with ctrl_c_postponed(), _target_machine(processor, part.is_cold) as machine:
-        return unlocked.emit(machine, _optimised(part, processor, machine), as_object)
+    with (
+        ctrl_c_postponed(),
+        _target_machine(processor, part.is_cold) as machine,
+        _linked([*part.modules, float_mode_module(processor)], machine) as module,
+    ):
+        _optimise(module, part, machine)
+        return unlocked.emit(machine, module, as_object)
 
 
 @contextmanager
@@ -87,8 +92,7 @@ def _target_machine(processor: Processor, is_cold: bool) -> Iterator[llvm.Target
     idle.put(machine)
 
 
-def _optimised(part: Part, processor: Processor, machine: llvm.TargetMachine) -> llvm.ModuleRef:
-    module = _linked([*part.modules, float_mode_module(processor)], machine)
+def _optimise(module: llvm.ModuleRef, part: Part, machine: llvm.TargetMachine) -> None:
     for value in (*module.functions, *module.global_variables):
         if not value.is_declaration and value.name not in part.exported:
             value.linkage = llvm.Linkage.internal
@@ -108,19 +112,22 @@ def _optimised(part: Part, processor: Processor, machine: llvm.TargetMachine) ->
         if not function.is_declaration:
             builder = _pass_builder(machine)
             unlocked.run_passes(builder.getFunctionPassManager(), function, builder)
-    return module
 
 
-def _linked(modules: Sequence[str], machine: llvm.TargetMachine) -> llvm.ModuleRef:
-    # A context of our own keeps types and constants out of the one that Numba uses, and frees them.
-    context = llvm.create_context()
-    first, *others = (llvm.parse_assembly(module, context) for module in modules)
-    for module in (first, *others):
-        module.triple = machine.triple
-        module.data_layout = str(machine.target_data)
-    for module in others:
-        first.link_in(module)
-    return first
+@contextmanager
+def _linked(modules: Sequence[str], machine: llvm.TargetMachine) -> Iterator[llvm.ModuleRef]:
+    """In a context of our own, which keeps types and constants out of the one that Numba uses.
+
+    Modules must be freed before it. After an error, the garbage collector would take them in any order.
+    """
+    with llvm.create_context() as context, ExitStack() as stack:
+        first, *others = (stack.enter_context(llvm.parse_assembly(module, context)) for module in modules)
+        for module in (first, *others):
+            module.triple = machine.triple
+            module.data_layout = str(machine.target_data)
+        for module in others:
+            first.link_in(module)
+        yield first
 
 
 def _pass_builder(machine: llvm.TargetMachine) -> llvm.PassBuilder:

@@ -20,9 +20,8 @@ from einc.compiler.ir.expressions import (
     integer,
 )
 from einc.compiler.ir.intervals import Range, operands_of
-from einc.compiler.ir.operators import is_float
 from einc.compiler.ir.traversal import children, free_indices, reads, substitute, walk, with_children
-from einc.compiler.lower.access import literal_count
+from einc.compiler.lower.access import literal_count, may_reorder
 
 # One thread takes this many positions of a literal range, written out.
 SHORT = 16
@@ -36,10 +35,6 @@ def is_short(start: Expr, stop: Expr) -> bool:
 
 def is_long(node: Reduce) -> bool:
     return not is_short(node.start, node.stop)
-
-
-def may_reorder(node: Reduce, exact: bool) -> bool:
-    return not (exact and node.reducer in _COMBINERS and is_float(node.dtype))
 
 
 def is_shared(node: Expr, exact: bool) -> TypeGuard[Reduce]:

@@ -36,7 +36,7 @@ from einc.compiler.cuda.formulas import (
 from einc.compiler.cuda.housing import Housing
 from einc.compiler.cuda.lookahead import prefetches
 from einc.compiler.cuda.residents import Contraction, Resident
-from einc.compiler.cuda.sums import always_needed, is_long, may_reorder
+from einc.compiler.cuda.sums import always_needed, is_long
 from einc.compiler.cuda.teams import Work, block_count, nests, over_lanes
 from einc.compiler.cuda.translation import Translator, written_out_size
 from einc.compiler.ir import build
@@ -44,6 +44,7 @@ from einc.compiler.ir.expressions import TRUE, Affine, Expr, Read, Reduce, integ
 from einc.compiler.ir.intervals import Range
 from einc.compiler.ir.loops import Store
 from einc.compiler.ir.traversal import free_indices, reads, replaced, walk
+from einc.compiler.lower.access import may_reorder
 
 # The weights get half of a thread's registers, and a step that is larger than each of these takes some back.
 _REGISTER_BYTES, _FEWER_BYTES, _LARGE_STEPS = 256, 64, (120, 160)

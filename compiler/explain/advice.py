@@ -278,4 +278,4 @@ def _needs_no_batch(variant: Variant) -> bool:
 
 def _sums_floats(each: Placed) -> bool:
     reductions = (node for node in walk(each.compute.body) if isinstance(node, Reduce))
-    return any(node.reducer in ("sum", "prod") and is_float(node.dtype) for node in reductions)
+    return any(node.reducer == "sum" and is_float(node.dtype) for node in reductions)

@@ -6,7 +6,7 @@ from typing import Literal
 
 from einc.compiler.ir.expressions import Affine, Check, Expr, Op, Read, Reduce, Select
 from einc.compiler.ir.intervals import Range, reads_in_reductions
-from einc.compiler.ir.loops import Block, For, If, Machine, Store
+from einc.compiler.ir.loops import Block, For, If, Machine, Store, statements
 from einc.compiler.ir.operators import is_float
 from einc.compiler.ir.traversal import children, free_indices, walk
 from einc.runtime.signature import ITEM_BYTES, DType
@@ -42,12 +42,22 @@ class Access:
 def accesses(block: Block, path: tuple[For | If, ...] = ()) -> Iterator[Access]:
     """In the order of the code: a store comes after its own reads."""
     for statement in block:
+        if isinstance(statement, For) and statement.order == "scattered":
+            yield from _reads_of_ends(statement, path)
         if isinstance(statement, For | If):
             yield from accesses(statement.body, (*path, statement))
         elif isinstance(statement, Store):
             for read, reductions in reads_in_reductions(statement.value):
                 yield Access(read.array, read.subscripts, statement, read, path, reductions)
             yield Access(statement.array, statement.subscripts, statement, None, path)
+
+
+def _reads_of_ends(loop: For, path: tuple[For | If, ...]) -> Iterator[Access]:
+    """Data choose the cell that a scatter adds to, and whether it does. They count as reads of its store."""
+    for store in (statement for statement in statements(loop.body) if isinstance(statement, Store)):
+        for end in dict.fromkeys((loop.start, loop.stop)):
+            for read, reductions in reads_in_reductions(end):
+                yield Access(read.array, read.subscripts, store, read, path, reductions)
 
 
 def certain(roots: Iterable[Expr], known: Container[Expr] = ()) -> dict[Expr, None]:
@@ -110,6 +120,11 @@ def lanes_for(machine: Machine, *exprs: Expr) -> int:
     return max(machine.vector_bytes // max(ITEM_BYTES[main], 4), 1)
 
 
+def may_reorder(node: Reduce, exact: bool) -> bool:
+    """A product of floats never may: one part of it could overflow while another underflows."""
+    return not is_float(node.dtype) or not (node.reducer == "prod" or (exact and node.reducer == "sum"))
+
+
 def reduction_lanes(
     node: Reduce,
     machine: Machine,
@@ -117,8 +132,7 @@ def reduction_lanes(
     packed: Callable[[Read, str], bool] = lambda *_: False,
 ) -> int:
     """The lanes that the terms of a reduction take when no loop around it has them."""
-    reorders = node.reducer in ("sum", "prod") and is_float(node.dtype)
-    if (machine.exact and reorders) or is_unrolled(node.start, node.stop):
+    if not may_reorder(node, machine.exact) or is_unrolled(node.start, node.stop):
         return 1
     parts = list(walk(node.body, node.where))
     if any(

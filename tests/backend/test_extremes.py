@@ -73,3 +73,8 @@ def test_the_best_cell_of_a_table_is_found_without_keeping_it():
         source, reference, [(tied,), (spoiled,), (noise(1, 1),), (np.round(noise(40, 9)),)], "anti-diagonals"
     )
     assert einc.compile(source).f.explain(tied).families["H"].window == 1
+
+
+def test_a_product_keeps_its_order():
+    source = "pub fn f(x: [float; N]) { prod[i](x[i]) }"
+    check(source, np.prod, [[np.tile(np.float32([2.0**100, 2.0**-100]), 100)]])
