@@ -150,7 +150,8 @@ def _fold(context: Context, family: Family, uses: Sequence[Access]) -> _Folding:
     for loop in common:
         names = [name for at in stores[0].subscripts for name in free_indices(at)]
         axis = next((n for n, name in enumerate(names) if loop.index in (name, tile_of(name))), None)
-        if axis is None:
+        # On a skewed table, a family of the rows alone is not written at the position of any loop.
+        if axis is None or any(store.subscripts[axis] != index(names[axis]) for store in stores):
             break
         inside = [access for access in uses if loop in access.loops]
         steps = whole_of.get(names[axis])

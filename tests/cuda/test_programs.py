@@ -246,3 +246,21 @@ def test_gradients_batches_and_streams(gpu):
     stream = kernel.stream("T", a=0.5)
     totals = [stream(x=x[0, part], key=key[part]) for part in (slice(4), slice(4, 4), slice(4, 9))]
     assert totals[-1] == pytest.approx(evaluated(kernel, x[0], 0.5, key), 1e-12)
+
+
+@pytest.mark.parametrize("columns", ["0..M", "rev(0..M)"])
+def test_a_value_for_each_row_lasts_through_all_diagonals_of_its_row(columns):
+    edge, before = ("-1", "j - 1") if columns == "0..M" else ("M", "j + 1")
+    source = f"""pub fn f(x: [float; N], y: [float; M]) {{
+        let r[-1] = 0.0
+        let r[i in 0..N] = tanh(x[i] + r[i - 1])
+        let D[-1, j in -1..M + 1] = 0.0
+        let D[i in 0..N, {edge}] = 1.0
+        let D[i in 0..N, j in {columns}] = r[i] * y[j] + 0.4 * (D[i - 1, j] + D[i, {before}])
+        D[N - 1, 0] + D[N - 1, M - 1]
+    }}"""
+    kernel = on_gpu(source, "f")
+    for shape in (3, 17), (70, 64):
+        arguments = [RANDOM.standard_normal(length) for length in shape]
+        assert_runs(kernel, arguments, evaluated(kernel, *arguments))
+    assert "anti-diagonals" in kernel.explain(*arguments).stages[0].schedule
