@@ -221,4 +221,14 @@ PROGRAMS = {
         "let y[i in 0..2] = a + sum[k](x[k] * a); let z[k] = x[k] * x[k]",
         {"x": normal(0), "a": 0.5},
     ),
+    "a lag in sizes, at steps that data choose": (
+        """
+        pub fn f(x: [float; T], P: int) {
+            let h[t in -P..T] = 1.0
+            let h[t in 0..T] = tanh(h[t - P] + x[t]) where x[t] > 0
+            h
+        }
+        """,
+        {"x": np.array([0.3, 0.5, 0.4, -0.2, 0.1, 0.6, 0.7]), "P": 2},
+    ),
 }

@@ -157,7 +157,7 @@ class _Reversal:
         sweep = Sweep(family, equation, adjoint, self._activity, parts, self._facts, may_store)
         inversion = Inversion(self._facts, parts.is_safe)
         self._shares[equation] = [
-            _share(each, total)
+            _share(each, replace(total, domain=(*total.domain, *self._checked_lags(each, family))))
             for each in sweep.arrivals(doubt)
             for total in inversion.gathered(
                 each.read.subscripts,
@@ -182,6 +182,21 @@ class _Reversal:
                 for value, sign in claims:
                     if facts.holds((facts.terms.value(at) - value) * sign, given):
                         yield axis, value, sign
+
+    def _checked_lags(self, arrival: Arrival, reader: Family) -> Iterator[Affine]:
+        """The sign of a lag in sizes, as `P` is in `h[t - P]`, where only a check at the read ensures it."""
+        facts, read = self._facts, arrival.read
+        if read.array not in self._circles.get(reader.name, ()):
+            return
+        lags = [
+            at - index(name) for at in read.subscripts if isinstance(at, Affine) for name in reader.indices
+        ]
+        for lag in (lag for lag in lags if lag.terms and not free_indices(lag)):
+            scope = arrival.scope.formula(facts)
+            given = scope, facts.terms.condition(arrival.checked)
+            claim = next((c for c in (-lag - 1, lag - 1, -lag, lag) if facts.holds(c, given)), None)
+            if claim is not None and not facts.holds(claim, (scope,)):
+                yield claim
 
     def _adjoint(self, name: str) -> Family:
         array, own, indices = self._program.arrays[name], self._names[name], self._indices[name]
