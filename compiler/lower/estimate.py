@@ -152,11 +152,9 @@ class Estimator:
 
     def _is_an_edge(self, member: Affine) -> bool:
         """Whether a condition holds only for the last few positions at one end of a long range."""
-        is_bounded_above, is_bounded_below = (
-            any(not bound.terms for bound in side(member, self.ranges))
-            for side in (upper_bounds, lower_bounds)
-        )
-        return is_bounded_above and (FIRST_STEP in sizes_in(member) or not is_bounded_below)
+        if all(bound.terms for bound in upper_bounds(member, self.ranges)):
+            return False
+        return FIRST_STEP in sizes_in(member) or all(low.terms for low in lower_bounds(member, self.ranges))
 
     def _loop(self, loop: For) -> Work:
         if loop.scan:

@@ -157,23 +157,22 @@ class _Reversal:
         sweep = Sweep(family, equation, adjoint, self._activity, parts, self._facts, may_store)
         inversion = Inversion(self._facts, parts.is_safe)
         self._shares[equation] = [
-            _share(each, replace(total, domain=(*total.domain, *self._checked_lags(each, family))))
-            for each in sweep.arrivals(doubt)
-            for total in inversion.gathered(
-                each.read.subscripts,
-                each.scope,
-                each.value,
-                self._indices[each.read.array],
-                list(self._order(each, family)),
-            )
+            share for each in sweep.arrivals(doubt) for share in self._inverted(each, family, inversion)
         ]
         self._parts[equation] = parts.families
+
+    def _inverted(self, arrival: Arrival, reader: Family, inversion: Inversion) -> Iterator[_Share]:
+        read = arrival.read
+        is_recurrent = read.array in self._circles.get(reader.name, ())
+        order = list(self._order(arrival, reader)) if is_recurrent else []
+        lags = tuple(self._checked_lags(arrival, reader)) if is_recurrent else ()
+        indices = self._indices[read.array]
+        for total in inversion.gathered(read.subscripts, arrival.scope, arrival.value, indices, order):
+            yield _share(arrival, replace(total, domain=(*total.domain, *lags)))
 
     def _order(self, arrival: Arrival, reader: Family) -> Iterator[tuple[int, Affine, int]]:
         """What is known of where an opaque read of a recurrence lies, which inverting it would hide."""
         facts, read = self._facts, arrival.read
-        if read.array not in self._circles.get(reader.name, ()):
-            return
         for axis, at in enumerate(read.subscripts):
             if not isinstance(at, Affine):
                 given = arrival.scope.formula(facts), facts.terms.condition(arrival.checked)
@@ -186,8 +185,6 @@ class _Reversal:
     def _checked_lags(self, arrival: Arrival, reader: Family) -> Iterator[Affine]:
         """The sign of a lag in sizes, as `P` is in `h[t - P]`, where only a check at the read ensures it."""
         facts, read = self._facts, arrival.read
-        if read.array not in self._circles.get(reader.name, ()):
-            return
         lags = [
             at - index(name) for at in read.subscripts if isinstance(at, Affine) for name in reader.indices
         ]
