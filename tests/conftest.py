@@ -3,6 +3,7 @@
 import gc
 import os
 import sys
+from functools import partial
 
 import pytest
 
@@ -29,3 +30,12 @@ def private_cache(tmp_path_factory):
         patch.setenv("EINC_CACHE_DIR", str(folder / "einc-cache"))
         patch.delenv("EINC_NUM_THREADS", raising=False)
         yield
+
+
+@pytest.fixture
+def avx512_plans(monkeypatch):
+    """`explain` plans for one processor, since another may rightly choose another variant."""
+    from einc.compiler import pipeline
+    from einc.compiler.cpu.processor import AVX512
+
+    monkeypatch.setattr(pipeline, "Settings", partial(pipeline.Settings, processor=AVX512))

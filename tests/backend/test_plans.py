@@ -97,13 +97,13 @@ def test_the_window_follows_the_reads(step, result, window, rows):
         ("long_filter", (10**6,), ["a linear scan along t"]),
         ("biquads", (4, 64, 10000), ["lanes over c", "x in transposed tiles"]),
         ("kalman", (100, 1000), ["lanes over b"]),
-        ("lstm", (100, 12, 128, 128), ["register tiles", "R packed"]),
+        ("lstm", (100, 32, 128, 128), ["register tiles", "R packed"]),
         ("lstm", (1000, 1, 128, 128), ["in blocks of steps"]),
         ("dtw", (1000, 100, 100), ["lanes over p"]),
         ("align", (5000, 5000), ["by anti-diagonals"]),
     ],
 )
-def test_the_schedule_suits_the_sizes(name, sizes, words):
+def test_the_schedule_suits_the_sizes(name, sizes, words, avx512_plans):
     schedule = schedules(planned(name, *WORKLOADS[name].inputs(*sizes)))
     assert [word for word in words if word not in schedule] == [], schedule
 

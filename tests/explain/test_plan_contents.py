@@ -18,7 +18,7 @@ def m():
     return einc.compile(MODELS)
 
 
-def test_roles_offsets_and_the_read_that_keeps_a_history(m):
+def test_roles_offsets_and_the_read_that_keeps_a_history(m, avx512_plans):
     plan = m.viterbi.explain()
     best, path = plan.families["best"], plan.families["path"]
     assert best.roles == ("batch", "forward time", "mixed") and best.indices == ("b", "t", "s")
@@ -26,8 +26,7 @@ def test_roles_offsets_and_the_read_that_keeps_a_history(m):
     assert best.offsets == ("best[b, t - 1, r]",) and "emit[b, t, s]" in best.reads
     assert "step[s, path[b, t + 1]]" in path.offsets
     assert (best.window, best.forced_by) == ("full", "`best[b, t, s]` at line 7")
-    # How many sequences it holds at a time depends on the processor.
-    assert {"8", "max(1, T)", "S"} <= set(best.bytes.split(" * "))
+    assert best.bytes == "8 * B * max(1, T) * S"
     assert (path.forced_by, plan.results["result"]) == ("it is returned", path)
     assert "best" in plan.stages[best.stage - 1].families
 

@@ -24,8 +24,8 @@ def run(made, values, **options):
 
 
 def test_a_long_recurrence_needs_no_recursion():
-    last = run(program(RUNNING_SUM, scalar("last", read("h", T - 1))), np.ones(20_000), analysed=True)
-    assert last == 20_000
+    last = run(program(RUNNING_SUM, scalar("last", read("h", T - 1))), np.ones(100_000), analysed=True)
+    assert last == 100_000
     assert type(last) is np.float64
 
 
