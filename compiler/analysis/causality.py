@@ -104,14 +104,16 @@ class _Repair:
 
         def allows(edge: Dependence, writer_axis: int, reader_axis: int, reverse: bool) -> bool:
             along = writer_axis, reader_axis, reverse
-            return edge.never_forward(*along) or Lag.least(edge, *along).is_possible
+            # Where clauses overlap, one piece of a clause may exist only for the sizes that a lag refuses.
+            alike = (each for each in edges if _as_written(each) == _as_written(edge))
+            return edge.never_forward(*along) or any(Lag.least(each, *along).is_possible for each in alike)
 
         times = islice(self._search.choices(component, edges, free, allows), _CHOICES_COMPARED)
         options = [(time, _needed(time, edges)) for time in times]
-        # An offset from the reader's own position says more about which axis is time than a gather does.
-        options.sort(key=lambda option: (sum(not lag.is_offset for lag in option[1]), len(option[1])))
+        options.sort(key=lambda option: _burden(option[1]))
         mild = [option for option in options if all(lag.spares_large_sizes for lag in option[1])]
-        yield from (self._along(component, edges, free, *option) for option in mild)
+        repairs = (self._along(component, edges, free, *option) for option in mild)
+        yield min((found for found in repairs if found is not None), key=_burden, default=None)
         yield self._without_marginal(component, edges, free)
         yield from (self._along(component, edges, free, *option) for option in options if option not in mild)
 
@@ -157,6 +159,24 @@ class _Repair:
                 else:
                     found.append(Absence(edge))
         return found
+
+
+def _as_written(edge: Dependence) -> tuple[str, Read]:
+    return edge.reader.family, edge.read
+
+
+def _burden(conditions: Sequence[Lag | Absence]) -> tuple[int, int, int]:
+    """How many reads are restricted: gathers, all, and those that must lag by a whole step.
+
+    An offset from the reader's own position says more about which axis is time than a gather does.
+    """
+    gathers = [each for each in conditions if not (isinstance(each, Lag) and each.is_offset)]
+    strict = [each for each in conditions if isinstance(each, Lag) and each.steps]
+
+    def reads(some: Sequence[Lag | Absence]) -> int:
+        return len({_as_written(each.edge) for each in some})
+
+    return reads(gathers), reads(conditions), reads(strict)
 
 
 def _needed(time: TimeAxis, edges: Sequence[Dependence]) -> list[Lag]:

@@ -352,3 +352,30 @@ def test_a_lag_is_demanded_before_an_order_within_the_step():
     """
     assert run(source, [1, 2, 3], 1, -1) == [3, 0, 0]
     assert run(source, [1, 2, 3], 1, 1) == [0, 0, 1]
+
+
+def test_a_lag_is_demanded_of_all_the_pieces_of_a_clause():
+    source = """
+    pub fn f(x: [float; T, N], on: [bool; T], P: int, shift: int) {
+        let h[t, i] = x[t, i]
+        let h[t in P..T, i in 0..N] = {
+            let beside = if 0 <= i - shift && i - shift < N { h[t - 1, i - shift] } else { 0.0 }
+            beside + (if i >= 1 { h[t - P, i - 1] } else { 0.0 })
+        } where on[t]
+        h
+    }
+    """
+    assert run(source, [[1, 2], [0, 0]], [True, True], 1, -1) == [[1, 2], [2, 1]]
+
+
+def test_the_axis_that_asks_least_of_the_arguments_is_time():
+    source = """
+    pub fn f(x: [float; N], P: int, shift: u8) {
+        let a[t in -P..0, i] = x[i]
+        let s[t in -P..0, i] = x[i]
+        let s[t in 0..2, i in 0..N] = a[t - P, i]
+        let a[t in 0..2, i in 0..N] = if i - shift >= 0 { s[t - 1, i - shift] + 1.0 } else { 0.0 }
+        a[1]
+    }
+    """
+    assert run(source, [1, 2], 1, 0) == [2, 3]
