@@ -8,6 +8,7 @@ to prove is that folded storage does not put their cells in one place.
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from einc.compiler.analysis.facts import Facts
 from einc.compiler.cuda.code import (
     IS_FIRST,
     RANK,
@@ -33,6 +34,7 @@ from einc.compiler.ir.intervals import Range
 from einc.compiler.ir.loops import Advance, Store, subscript
 from einc.compiler.ir.traversal import free_indices, reads, replaced
 from einc.compiler.ir.verifier import CompilerBugError
+from einc.compiler.transform.editing import conjuncts
 
 
 @dataclass(frozen=True)
@@ -43,25 +45,28 @@ class _Touch:
     writes: bool
     toucher: Hashable | None
     subscripts: tuple[Expr, ...] = field(default=(), compare=False)
+    guards: tuple[Expr, ...] = field(default=(), compare=False)
 
 
 _Touches = frozenset[_Touch]
 
 
 def with_barriers(code: Code, memories: Mapping[str, Memory]) -> Code:
-    return _Walk(memories, None).block(code, frozenset(), free_indices(RANK))[0]
+    return _Walk(memories).block(code, frozenset(), free_indices(RANK))[0]
 
 
-def verify_barriers(kernel: Launch) -> None:
+def verify_barriers(kernel: Launch, facts: Facts) -> None:
     if kernel.team.kind != "thread":
-        _Walk(kernel.memories, kernel.name).block(kernel.body, frozenset(), free_indices(RANK))
+        _Walk(kernel.memories, kernel.name, facts).block(kernel.body, frozenset(), free_indices(RANK))
 
 
 class _Walk:
     """Adds the barriers that are missing or, given the name of a kernel to verify, complains of them."""
 
-    def __init__(self, memories: Mapping[str, Memory], verified: str | None) -> None:
-        self.memories, self.verified = memories, verified
+    def __init__(
+        self, memories: Mapping[str, Memory], verified: str | None = None, facts: Facts | None = None
+    ) -> None:
+        self.memories, self.verified, self.facts = memories, verified, facts
         self._touches: dict[Statement, list[_Touch]] = {}
 
     def block(self, code: Code, pending: _Touches, varying: frozenset[str]) -> tuple[Code, _Touches]:
@@ -83,7 +88,7 @@ class _Walk:
                 result, pending = self._before(result, pending, needed)
                 statement, pending = self._loop(statement, pending, varying)
             else:
-                self._verify_alone(statement, varies)
+                self._verify_alone(statement, varies, varying)
                 result, pending = self._before(result, pending, self._all(statement))
                 pending = pending.union(self._all(statement))
             result.append(statement)
@@ -113,7 +118,7 @@ class _Walk:
             return earlier.writes and not later.writes
         return earlier.writes or later.writes
 
-    def _verify_alone(self, statement: Statement, varies: bool) -> None:
+    def _verify_alone(self, statement: Statement, varies: bool, varying: frozenset[str]) -> None:
         """For a statement in which the threads go their own ways."""
         if not self.verified:
             return
@@ -133,8 +138,15 @@ class _Walk:
                     continue
                 pairs = enumerate(zip(write.subscripts, other.subscripts, strict=False))
                 overwrites = any(a != b and subscript(axis).name not in kept for axis, (a, b) in pairs)
-                if overwrites or not (other.writes or isinstance(statement, Spread)):
+                is_hazard = overwrites or not (other.writes or isinstance(statement, Spread))
+                if is_hazard and not self._never_both(write, other, varying | _bound_in(statement)):
                     raise self._bug(f"a thread may overwrite a cell of `{write.array}` that another reads")
+
+    def _never_both(self, a: _Touch, b: _Touch, varying: frozenset[str]) -> bool:
+        """Whether the two are made at different steps, as those of a base case and of a recurrence are."""
+        assert self.facts
+        common = [test for test in a.guards + b.guards if not (free_indices(test) & varying or reads(test))]
+        return self.facts.is_empty(map(self.facts.terms.condition, common))
 
     def _bug(self, problem: str) -> CompilerBugError:
         return CompilerBugError(f"in GPU kernel `{self.verified}`, {problem}")
@@ -150,6 +162,19 @@ class _Walk:
 
     def _is_common(self, touch: _Touch) -> bool:
         return touch.array in self.memories and self.memories[touch.array].owner != "thread"
+
+
+def _bound_in(statement: Statement) -> frozenset[str]:
+    names: set[str] = set()
+    for inner in statements([statement]):
+        match inner:
+            case Let(name):
+                names.add(name)
+            case Loop(span):
+                names.add(span.name)
+            case Spread(spans):
+                names.update(span.name for span in spans)
+    return frozenset(names)
 
 
 def _are_of_one_point(spread: Spread, a: _Touch, b: _Touch) -> bool:
@@ -171,7 +196,9 @@ def _touches(statement: Statement, dealt: Sequence[Range] | None) -> Iterator[_T
         case Jointly():
             yield from _joint_reads(statement)
         case When(condition, body):
-            yield from (t for inner in body for t in _touches(inner, () if condition == IS_FIRST else dealt))
+            for inner in body:
+                for touch in _touches(inner, () if condition == IS_FIRST else dealt):
+                    yield replace(touch, guards=(*conjuncts(condition), *touch.guards))
         case Loop(_, body):
             yield from (touch for inner in body for touch in _touches(inner, dealt))
         case Spread(spans, body):

@@ -157,7 +157,7 @@ class Draft:
             shared_bytes,
             frozenset(self.small_sizes),
         )
-        verify_barriers(kernel)
+        verify_barriers(kernel, self.site.context.facts)
         return *self._scratch, kernel, *(Release(each.buffer.name) for each in self._scratch)
 
 

@@ -7,7 +7,8 @@ import pytest
 
 from benchmarks.workloads import WORKLOADS
 from einc.compiler import pipeline
-from einc.compiler.cuda.barriers import verify_barriers
+from einc.compiler.analysis.facts import Facts
+from einc.compiler.cuda import barriers
 from einc.compiler.cuda.code import IS_FIRST, Barrier, Launch, Loop, Spread, When, all_steps, statements
 from einc.compiler.ir.expressions import integer
 from einc.compiler.ir.verifier import CompilerBugError
@@ -20,9 +21,17 @@ def call_of(name):
     return workload(name).bind(WORKLOADS[name].inputs(*WORKLOADS[name].small), {})
 
 
-def kernel(name, role):
+def program_of(name):
     code = call_of(name).code
-    routine = pipeline.plan_for_cuda(pipeline.equations(code.unit.module, code.signature), exact=False)
+    return pipeline.equations(code.unit.module, code.signature)
+
+
+def verify(name, launch):
+    barriers.verify_barriers(launch, Facts(program_of(name)))
+
+
+def kernel(name, role):
+    routine = pipeline.plan_for_cuda(program_of(name), exact=False)
     launches = [
         step for step in all_steps(routine.steps) if isinstance(step, Launch) and step.name.endswith(role)
     ]
@@ -58,20 +67,18 @@ def barriers_in_steps(launch):
 )
 def test_no_barrier_of_a_step_can_be_removed(name, role):
     launch = kernel(name, role)
-    verify_barriers(launch)
+    verify(name, launch)
     assert barriers_in_steps(launch)
     for barrier in barriers_in_steps(launch):
         with pytest.raises(CompilerBugError, match="no barrier separates"):
-            verify_barriers(replace(launch, body=with_replaced(launch.body, barrier)))
+            verify(name, replace(launch, body=with_replaced(launch.body, barrier)))
 
 
 def test_a_barrier_that_only_one_thread_reaches_is_refused():
     launch = kernel("dtw", "teams")
     barrier = barriers_in_steps(launch)[0]
     with pytest.raises(CompilerBugError, match="only some threads"):
-        verify_barriers(
-            replace(launch, body=with_replaced(launch.body, barrier, When(IS_FIRST, (Barrier(),))))
-        )
+        verify("dtw", replace(launch, body=with_replaced(launch.body, barrier, When(IS_FIRST, (Barrier(),)))))
 
 
 def test_storage_that_is_folded_too_far_is_refused():
@@ -79,7 +86,7 @@ def test_storage_that_is_folded_too_far_is_refused():
     table = launch.memories["D"]
     in_place = replace(table.buffer, position=(integer(0), *table.buffer.position[1:]))
     with pytest.raises(CompilerBugError, match="may overwrite a cell of `D`"):
-        verify_barriers(replace(launch, memories={**launch.memories, "D": replace(table, buffer=in_place)}))
+        verify("dtw", replace(launch, memories={**launch.memories, "D": replace(table, buffer=in_place)}))
 
 
 def test_cells_that_stay_with_one_thread_need_no_barrier():
