@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 from tests.differential import tally
 from tests.differential.case import Case
 from tests.differential.checks import CHECKS
+from tests.differential.definitions import KINDS
 from tests.differential.examiner import Examiner
 from tests.differential.generator import generate, with_one_build
 from tests.differential.shrink import shrink
@@ -28,6 +29,7 @@ def _options():
         choices=CHECKS,
         help=f"hold each program to this alone; by default one in {_ONE_IN} meets it",
     )
+    add("--kind", choices=KINDS, help="give every program a definition of this kind")
     add("--no-compile", action="store_true", help="leave out machine code, and use only the evaluator")
     add("--replay", type=Path, metavar="FILE", help="run a case that --save wrote, and no other")
     add("--save", type=Path, metavar="DIR", help="write each failing case there")
@@ -45,7 +47,7 @@ def _cases(options, check, seeds):
     elif options.check in (None, check):
         is_sample = options.check is None and check != "values"
         for seed in (seed for seed in seeds if not (is_sample and seed % _ONE_IN)):
-            case = generate(random := Random(seed))
+            case = generate(random := Random(seed), options.kind)
             yield f"{check}-{seed}", with_one_build(case, random) if check == "values" else case
 
 

@@ -1,5 +1,6 @@
 """Families and recurrences, as lines of source. Each is legal at every size by the way it is made."""
 
+import re
 from dataclasses import dataclass, replace
 
 from tests.differential.draft import LAG, Array, Scope, Sort, State, shifted, subscripted
@@ -9,6 +10,27 @@ _SORTS = {Sort.REAL: 6, Sort.GRID: 2, Sort.INTEGER: 3, Sort.BOOLEAN: 1}
 _DECLARED = {Sort.REAL: "f64", Sort.GRID: "f64", Sort.INTEGER: "i64", Sort.BOOLEAN: "bool"}
 _FAR_STEP = 10**12
 _LAST_MOVING_STEP = 9
+# The methods of `Definitions`, with how often each is drawn.
+KINDS = {
+    "recurrence": 12,
+    "elementwise": 4,
+    "table": 4,
+    "linear": 6,
+    "stencil": 4,
+    "cascade": 2,
+    "band": 2,
+    "alignment": 3,
+    "layer": 3,
+    "knapsack": 2,
+    "histogram": 2,
+    "windowed": 1,
+    "reading_ahead": 1,
+    "folded": 2,
+    "vector_cell": 2,
+    "stopping": 2,
+    "any_rank": 1,
+    "whole_arrays": 1,
+}
 
 
 @dataclass(frozen=True)
@@ -62,28 +84,8 @@ class Definitions:
         self.draft = draft
         self.terms = Terms(draft)
 
-    def add(self):
-        kinds = {
-            self.recurrence: 12,
-            self.elementwise: 4,
-            self.table: 4,
-            self.linear: 6,
-            self.stencil: 4,
-            self.cascade: 2,
-            self.band: 2,
-            self.alignment: 3,
-            self.layer: 3,
-            self.knapsack: 2,
-            self.histogram: 2,
-            self.windowed: 1,
-            self.reading_ahead: 1,
-            self.folded: 2,
-            self.vector_cell: 2,
-            self.stopping: 2,
-            self.any_rank: 1,
-            self.whole_arrays: 1,
-        }
-        self.draft.weighted(kinds)()
+    def add(self, kind=None):
+        getattr(self, kind or self.draft.weighted(KINDS))()
 
     def _scope(self, axes, **fields):
         return Scope(depth=self.draft.pick([1, 2, 2, 3]), **fields).over_new(axes)
@@ -186,8 +188,10 @@ class Definitions:
         declared = self._declared(member) if not clock.tight and draft.chance(0.3) else ""
         steps = {member.time: clock.steps(now.name)}
         is_overlaid = scope.indices[-1] is not now and clock.start != "background" and draft.chance(0.15)
-        # A range would be inferred from the overlay too, which is shorter.
-        scope.indices[-1].misled |= is_overlaid and clock.start == "guard"
+        if is_overlaid and clock.start == "guard":
+            # A range would be inferred from the overlay too, which is shorter.
+            is_overlaid = not re.search(r"\[[\w, ]+\]\(", body)
+            scope.indices[-1].misled = True
         self._clause(member.name, scope, body, steps, declared)
         if is_overlaid:
             self._clause(member.name, scope, terms.operation(member.sort, scope), steps | self._part(scope))
@@ -369,13 +373,26 @@ class Definitions:
         state = subscripted(z, [*here, s.name, clock.back(t.name, "1")[0]])
         fed_back = draft.pick([state, subscripted(v, [*here, s.name, t.name])])
         slots = [*ranges, s.ranged(), clock.steps(t.name)]
+        first_slots = [*ranges, s.ranged(), clock.base(t.name)]
+        output, update = f"{gain()} * {passed} + {state}", f"{gain()} * {passed} - {gain()} * {fed_back}"
+        if sort == Sort.REAL and draft.chance(0.2):
+            output = draft.pick(["clamp({}, -1.0, 1.0)", "max({}, -0.5)"]).format(output)
+        if draft.chance(0.4):
+            delayed = draft.name("z")
+            update += f" + {gain()} * {gain()} * {state.replace(z, delayed, 1)}"
+            draft.lines += [
+                self._line(delayed, first_slots, terms.leaf(sort, scope.without(t))),
+                self._line(delayed, slots, f"{gain()} * {draft.pick([passed, fed_back])}"),
+            ]
         draft.lines += [
             self._line(v, [*ranges, "-1", t.ranged()], self._drive(sort, scope.without(s))),
-            self._line(z, [*ranges, s.ranged(), clock.base(t.name)], terms.leaf(sort, scope.without(t))),
-            self._line(v, slots, f"{gain()} * {passed} + {state}"),
-            self._line(z, slots, f"{gain()} * {passed} - {gain()} * {fed_back}"),
+            self._line(z, first_slots, terms.leaf(sort, scope.without(t))),
+            self._line(v, slots, output),
+            self._line(z, slots, update),
         ]
-        draft.work[*batch, sections, time] += 6
+        draft.work[*batch, sections, time] += 8
+        if draft.chance(0.2):
+            draft.define(Array(z, (*batch, sections, time), sort, tight=clock.tight, time=len(batch) + 1))
         draft.define(Array(v, (*batch, sections, time), sort, time=len(batch)))
 
     def band(self):

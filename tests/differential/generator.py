@@ -25,11 +25,14 @@ def cases(draw):
     return generate(draw(strategies.randoms(use_true_random=False)))
 
 
-def generate(random):
+def generate(random, kind=None):
+    """With a `kind` of definition, the program has one of those."""
     draft = Draft(random)
     definitions = Definitions(draft)
-    for _ in range(draft.pick([1, 1, 1, 2, 2, 3])):
-        definitions.add()
+    count = draft.pick([1, 1, 1, 2, 2, 3])
+    chosen = draft.pick(range(count)) if kind else None
+    for number in range(count):
+        definitions.add(kind if number == chosen else None)
     families = [array for array in draft.arrays if not array.is_input]
     shown = draft.some(draft.unread[:-1], 1) + draft.unread[-1:] + draft.some(families, draft.chance(0.2))
     results = [definitions.observation(array) for array in shown]
