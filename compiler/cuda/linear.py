@@ -4,19 +4,20 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 
+from einc.compiler.analysis.formulas import all_of, any_of
 from einc.compiler.cuda.formulas import plus
 from einc.compiler.cuda.serial import Lanes
 from einc.compiler.ir import build
-from einc.compiler.ir.expressions import Affine, Check, Expr, Read, Variable
+from einc.compiler.ir.expressions import Affine, Check, Expr, Read, Variable, index, integer
 from einc.compiler.ir.intervals import Range, ends, greatest, least
 from einc.compiler.ir.loops import Block, For, If, Linear, Store
 from einc.compiler.ir.operators import is_float
-from einc.compiler.ir.traversal import free_indices, reads, replaced, walk
+from einc.compiler.ir.traversal import free_indices, reads, replaced, substitute, walk
 from einc.compiler.lower.access import is_unrolled, literal_count
 from einc.compiler.lower.context import Context
 from einc.compiler.lower.scans import linear_map
 from einc.compiler.lower.unrolling import written_out
-from einc.compiler.transform.editing import arithmetic
+from einc.compiler.transform.editing import arithmetic, box
 
 _FURTHEST, _MOST_CLAUSES = 4, 48
 
@@ -33,6 +34,7 @@ class Recurrence:
     """Each step of `loop` runs the `clauses`.
 
     In the `main` range, and `given` that, they come down to the `usual` ones, which map the state by `step`.
+    `initial` is the state before the loop's first step.
     """
 
     loop: For
@@ -41,6 +43,7 @@ class Recurrence:
     given: tuple[Affine, ...]
     usual: tuple[Clause, ...]
     step: Linear
+    initial: tuple[Expr, ...]
 
 
 def linear_recurrence(context: Context, lanes: Lanes) -> Recurrence | None:
@@ -57,7 +60,7 @@ def linear_recurrence(context: Context, lanes: Lanes) -> Recurrence | None:
         return None
     sources = {loop.earlier(c.cell, lag): (c.cell, lag) for c in clauses for lag in range(_FURTHEST + 1)}
     own = [part for part in parts if isinstance(part, Read) and part.array in context.written]
-    if not sources.keys() >= set(own):
+    if not sources.keys() >= set(own) or _has_gaps(context, lanes, loop, clauses, sources):
         return None
     lags: dict[Read, int] = {}
     for cell, lag in filter(lambda source: source[1], map(sources.__getitem__, own)):
@@ -76,7 +79,43 @@ def linear_recurrence(context: Context, lanes: Lanes) -> Recurrence | None:
         for clause in clauses
         if not context.facts.is_empty(known + clause.guard)
     )
-    return Recurrence(loop, clauses, main, given, usual, step)
+    initial = tuple(_left_before(context, loop, cell) for cell in step.state)
+    return Recurrence(loop, clauses, main, given, usual, step, initial)
+
+
+def _has_gaps(
+    context: Context,
+    lanes: Lanes,
+    loop: For,
+    clauses: Sequence[Clause],
+    sources: Mapping[Read, tuple[Read, int]],
+) -> bool:
+    """Whether a cell that is read may lie among the loop's steps, and yet come from another stage."""
+    steps = loop.range.constraints()
+    for reader in clauses:
+        for cell, lag in (sources[read] for read in reads(reader.value) if read in sources):
+            if cell.array in context.internal:
+                continue
+            then = {Variable(loop.index): index(loop.index) + (lag if loop.order == "reverse" else -lag)}
+            guards = (writer.guard for writer in clauses if writer.cell == cell)
+            written = any_of(all_of(member.substitute(then) for member in guard) for guard in guards)
+            within = (member.substitute(then) for member in steps)
+            if not context.facts.holds(written, (*lanes.known.domain, *steps, *reader.guard, *within)):
+                return True
+    return False
+
+
+def _left_before(context: Context, loop: For, cell: Read) -> Expr:
+    """A cell of the state as an earlier stage may have stored it."""
+    zero = build.const(0, cell.dtype)
+    if cell.array in context.internal:
+        return zero
+    corners = zip(cell.subscripts, *box(context.program.families[cell.array]), strict=True)
+    tests = (
+        test for at, low, high in corners for test in (build.op("le", low, at), build.op("lt", at, high))
+    )
+    first = build.op("sub", loop.stop, integer(1)) if loop.order == "reverse" else loop.start
+    return substitute(build.select(build.all_of(tests), cell, zero), {Variable(loop.index): first})
 
 
 def _clauses(

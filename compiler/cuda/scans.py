@@ -203,7 +203,7 @@ class _Kernel:
         last = smallest(plus(first, layout.segment), layout.steps)
         return self._launch(
             layout.segments,
-            *self._set(self.state, [maps.zero] * maps.order),
+            *self._set(self.state, self.recurrence.initial),
             *self._steady_gains_checked(),
             before,
             *self._set(carry, self.state),

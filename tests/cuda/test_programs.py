@@ -125,6 +125,32 @@ def test_a_scan_of_two_cells_in_reverse():
     assert_runs(on_gpu(source, "f"), (x, 1.2, -0.5), (y * y, y[0]), ["summary", "scan"])
 
 
+@pytest.mark.parametrize("backward", [False, True])
+def test_a_scan_starts_from_what_an_earlier_stage_left(backward):
+    first, steps, last = ("(T)", "rev(0..T)", "t + 1") if backward else ("0", "1..T", "t - 1")
+    source = f"""pub fn f(x: [float; T, 3]) {{
+        let h[{first}, 0] = 1.0
+        let h[{first}, n in 1..3] = tanh(h[{first}, n - 1]) + x[0, n]
+        let h[t in {steps}, n in 0..3] = 0.99 * h[{last}, n] + x[t, n]
+        h
+    }}"""
+    kernel, x = on_gpu(source, "f"), RANDOM.standard_normal((99, 3))
+    assert_runs(kernel, (x,), evaluated(kernel, x), ["scan"])
+
+
+def test_linear_families_that_start_at_different_steps():
+    source = """pub fn f(x: [float; T, N]) {
+        let h[t in 0..3, 0] = 1.0
+        let h[t in 0..3, n in 1..N] = tanh(h[t, n - 1]) + x[t, n]
+        let g[0, n in 0..N] = x[0, n]
+        let g[t in 1..T, n in 0..N] = 0.5 * g[t - 1, n] - 0.4 * h[t - 1, n] + x[t, n]
+        let h[t in 3..T, n in 0..N] = 0.5 * h[t - 1, n] + 0.4 * g[t - 1, n]
+        (g, h)
+    }"""
+    kernel, x = on_gpu(source, "f"), RANDOM.standard_normal((99, 3))
+    assert_runs(kernel, (x,), evaluated(kernel, x))
+
+
 def test_scans_of_integers_and_of_maxima():
     source = """pub fn f(x: [i32; T]) {
         let h[-1] = 1; let h[t in 0..T] = 3 * h[t - 1] + x[t]; h
