@@ -8,6 +8,12 @@ from tests.differential.terms import Terms
 
 _SORTS = {Sort.REAL: 6, Sort.GRID: 2, Sort.INTEGER: 3, Sort.BOOLEAN: 1}
 _DECLARED = {Sort.REAL: "f64", Sort.GRID: "f64", Sort.INTEGER: "i64", Sort.BOOLEAN: "bool"}
+_JOINED = {
+    Sort.REAL: "0.5 * {} + 0.4 * {}",
+    Sort.GRID: "max({}, {})",
+    Sort.INTEGER: "{} - {}",
+    Sort.BOOLEAN: "({} != {})",
+}
 _FAR_STEP = 10**12
 _LAST_MOVING_STEP = 9
 # The methods of `Definitions`, with how often each is drawn.
@@ -100,11 +106,19 @@ class Definitions:
         self.draft.lines.append(self._line(name, written, body, declared))
 
     def _edge(self, array, slots, depth=1):
-        """A clause that reads no state and uses no index of the axes in `slots`."""
+        """A clause that uses no index of the axes in `slots`. It may be a recurrence along another."""
         scope = Scope(depth=depth).over_new(array.axes)
         inner = scope.without(*(scope.indices[n] for n in slots))
         written = {n: slot(scope.indices[n].name) for n, slot in slots.items()}
-        self._clause(array.name, scope, self.terms.term(array.sort, inner), written)
+        body = self.terms.term(array.sort, inner)
+        if inner.indices and self.draft.chance(0.12):
+            along = self.draft.pick(inner.indices)
+            along.misled = True
+            cell = [written.get(n, index.name).partition(" in ")[0] for n, index in enumerate(scope.indices)]
+            cell[scope.indices.index(along)] += " - 1"
+            joined = _JOINED[array.sort].format(body, subscripted(array.name, cell))
+            body = f"if {along.name} >= 1 {{ {joined} }} else {{ {self.terms.leaf(array.sort, inner)} }}"
+        self._clause(array.name, scope, body, written)
 
     def _filter(self, scope):
         return f" where {self.terms.condition(scope.aside())}"
