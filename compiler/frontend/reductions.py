@@ -31,7 +31,7 @@ from einc.compiler.ir.expressions import TRUE, Affine, Expr, Reduce, Reducer, Va
 from einc.compiler.ir.operators import is_float
 from einc.compiler.ir.traversal import free_indices, substitute
 from einc.grammar import tree
-from einc.runtime.errors import Span
+from einc.runtime.errors import EincError, Span
 
 # How the parts of an unrolled reduction are put together, and its value when there are none.
 _UNROLLED: dict[str, tuple[str, bool | int | float]] = {
@@ -97,7 +97,17 @@ def reduction(
     def combine(a: Value, b: Value) -> Value:
         return shallow(scope, elementwise(scope, node.operator, [a, b], node.span, rule), node.span)
 
-    return reduce(combine, unrolled(scope, attempt) or [number(empty)])
+    return reduce(combine, unrolled(scope, attempt) or [_without_terms(scope, attempt, number(empty))])
+
+
+def _without_terms(scope: Scope, attempt: Callable[[Pins | None], Value], untyped: Value) -> Value:
+    """It has the type and shape of its terms, if the items of their list agree in those."""
+    mark = scope.system.mark()
+    try:
+        return attempt(None)
+    except EincError:
+        scope.system.rollback(mark)
+        return untyped
 
 
 def _reduce(

@@ -100,6 +100,12 @@ def test_an_unrolled_value_is_observed_at_every_step():
     assert_same(run(source, x=[4.0, 9.0], observed=("z",))["z"], [[2.0, 3.0], [4.0, 9.0]])
 
 
+def test_an_unrolled_reduction_without_terms_has_their_type_and_shape():
+    assert_same(run("let fs = [sqrt, abs]\nlet y = sum[k in 0..0](fs[k](x))", x=V)["y"], [0.0, 0.0, 0.0])
+    assert run("let fs = [abs, sign]\nlet y = max[k in 1..1](fs[k](x))", x=3)["y"] == np.iinfo(np.int64).min
+    assert run('let fs = [abs, |v| "text"]\nlet y = sum[k in 0..0](fs[k](x))', x=3)["y"] == 0
+
+
 def test_an_input_of_main_is_a_position_once_it_is_an_argument():
     assert_same(run("fn g(n) { let y[(0)] = 1; let y[n] = 2; y }\nlet z = g(n)", n=2), {"z": [1, 0, 2]})
 
