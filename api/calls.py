@@ -16,6 +16,7 @@ from einc.runtime.arrays import Place, converted
 from einc.runtime.binding import bind, spellings
 from einc.runtime.calls import Executable
 from einc.runtime.cuda.calls import CudaExecutable
+from einc.runtime.dtypes import NUMPY_TYPES
 from einc.runtime.errors import Diagnostic, error
 from einc.runtime.foreign import Foreign, Input, cells
 from einc.runtime.identity import digest
@@ -78,6 +79,10 @@ class Argument:
         if not isinstance(self.array, Foreign):
             return self.array
         return replace(self, array=replace(self.array, value=detached(self.array.value))).on_host()
+
+    def blank(self) -> np.ndarray:
+        """Zeros of its shape and type, which take no memory."""
+        return np.broadcast_to(np.zeros((), NUMPY_TYPES[self.dtype]), self.array.shape)
 
 
 @dataclass(frozen=True)

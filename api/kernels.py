@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+import numpy as np
+
 from einc.calls import Call, Code, Definition
 from einc.frameworks.tracing import is_traced, traceable
 from einc.libraries import TORCH
@@ -114,14 +116,19 @@ class Kernel(Definition):
         """The plan for these arguments. Without any, sizes stay symbolic and `float` is f64."""
         from einc.plans import plan_of
 
-        return plan_of(self._subject(*self.inspect(args, kwargs)))
+        code, call = self.inspect(args, kwargs)
+        # A plan needs no array's cells, which may lie on a disk or a GPU.
+        inputs = (
+            [each.blank() if each.array.ndim else each.inspected() for each in call.inputs] if call else None
+        )
+        return plan_of(self._subject(code, inputs))
 
     def profile(self, /, *args: object, **kwargs: object) -> "Profile":
         """Calls the kernel a few times, and measures the time and memory of each source definition."""
         from einc.profiles import profile_of
 
         call = self.bind(args, kwargs)
-        return profile_of(self._subject(call.code, call))
+        return profile_of(self._subject(call.code, [each.inspected() for each in call.inputs]))
 
     def graph(self, /, *args: object, **kwargs: object) -> "Graph":
         """The dependency graph, which needs no arguments. It shows in a notebook, and `save`s to a file."""
@@ -133,8 +140,7 @@ class Kernel(Definition):
         """The generated source for these arguments, with each vector nest shown as loops."""
         return self.inspect(args, kwargs)[0].artifact().source
 
-    def _subject(self, code: Code, call: Call | None) -> Subject:
-        inputs = [each.inspected() for each in call.inputs] if call else None
+    def _subject(self, code: Code, inputs: list[np.ndarray] | None) -> Subject:
         return Subject(self.unit, code.signature, code.options, inputs)
 
     def _convert_and_call(self, args: tuple[object, ...], kwargs: dict[str, object]) -> Any:

@@ -52,8 +52,7 @@ def sizes_for(program: Program, inputs: Sequence[Argument | np.ndarray | int], r
     def value(number: int, given: Argument | np.ndarray | int) -> np.ndarray | int:
         if not isinstance(given, Argument):
             return given
-        blank = np.zeros((), NUMPY_TYPES[given.dtype])
-        return given.inspected() if number in read else np.broadcast_to(blank, given.array.shape)
+        return given.inspected() if number in read else given.blank()
 
     missing = [0] * (len(program.inputs) - len(inputs))
     return Evaluator(program, [*(value(*each) for each in enumerate(inputs)), *missing])

@@ -30,6 +30,14 @@ def test_results_are_lazy_and_keep_the_chunks():
     np.testing.assert_allclose(h.compute(), ema_by_hand(x, 0.3))
 
 
+def test_a_plan_reads_no_chunk():
+    def unreadable(block):
+        raise AssertionError
+
+    lazy = da.zeros((10**6, 10**5), chunks=10**5).map_blocks(unreadable, meta=np.zeros((0, 0)))
+    assert module().ema.explain(lazy, 0.3).results["result"].bytes == 8 * 10**11
+
+
 def test_values_over_all_steps_come_from_the_last_chunk():
     x = normal(12)
     results = dask.compute(*module().echo(da.from_array(x, 5), 3))
