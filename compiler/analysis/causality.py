@@ -168,9 +168,12 @@ def _as_written(edge: Dependence) -> tuple[str, Read]:
 def _burden(conditions: Sequence[Lag | Absence]) -> tuple[int, int, int]:
     """How many reads are restricted: gathers, all, and those that must lag by a whole step.
 
-    An offset from the reader's own position says more about which axis is time than a gather does.
+    An offset from the reader's own position says more about which axis is time than a gather does. A demand
+    within one step of the axis says nothing about it.
     """
-    gathers = [each for each in conditions if not (isinstance(each, Lag) and each.is_offset)]
+    depth = min((len(each.edge.pinned) for each in conditions), default=0)
+    outer = [each for each in conditions if len(each.edge.pinned) == depth]
+    gathers = [each for each in outer if not (isinstance(each, Lag) and each.is_offset)]
     strict = [each for each in conditions if isinstance(each, Lag) and each.steps]
 
     def reads(some: Sequence[Lag | Absence]) -> int:

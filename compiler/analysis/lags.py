@@ -36,8 +36,17 @@ class Lag:
 
     @property
     def is_offset(self) -> bool:
-        """Whether the subscript moves with the reader's index, as `t - lag` does and `N - t` does not."""
-        return self._slope > 0
+        """Whether the subscript moves with the reader's index, as `t - lag` does.
+
+        `N - t` does not, nor `mod(t - 1, N)`, which jumps ahead where it wraps.
+        """
+        site = self.edge.site
+        own, parts = (
+            site.family.indices[self.reader_axis],
+            traversal.walk(site.read.subscripts[self.writer_axis]),
+        )
+        wrapped = (part for part in parts if isinstance(part, Op) and part.name in ("mod", "rem"))
+        return self._slope > 0 and not any(own in traversal.free_indices(part) for part in wrapped)
 
     @property
     def _slope(self) -> int:

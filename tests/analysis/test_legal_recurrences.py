@@ -379,3 +379,16 @@ def test_the_axis_that_asks_least_of_the_arguments_is_time():
     }
     """
     assert run(source, [1, 2], 1, 0) == [2, 3]
+
+
+def test_an_axis_that_wraps_round_is_not_taken_for_time():
+    source = """
+    pub fn f(x: [float; N], P: int) {
+        let g[t in -P..0, i] = x[i]
+        let h[t in -P..0, i] = x[i]
+        let g[t in 0..2, i in 0..N] = if i >= 1 { h[t - P, i - 1] } else { 0.0 }
+        let h[t in 0..2, i in 0..N] = g[t, i] + h[t - P, mod(i - 1, N)]
+        h[1]
+    }
+    """
+    assert run(source, [1, 2], 1) == [2, 4]

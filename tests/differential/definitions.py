@@ -113,7 +113,8 @@ class Definitions:
         body = self.terms.term(array.sort, inner)
         if inner.indices and self.draft.chance(0.12):
             along = self.draft.pick(inner.indices)
-            along.misled = True
+            for index in inner.indices:
+                index.misled = True
             cell = [written.get(n, index.name).partition(" in ")[0] for n, index in enumerate(scope.indices)]
             cell[scope.indices.index(along)] += " - 1"
             joined = _JOINED[array.sort].format(body, subscripted(array.name, cell))
