@@ -140,7 +140,8 @@ class Memory:
         elif kind == "contiguous" and (pair := self._straddled(buffer, subscripts)) is not None:
             loaded = pair
         elif kind == "contiguous":
-            whole = buffer.padded or self._has_slack(buffer)
+            # Under a condition, the first lanes may lie before a packed copy's start.
+            whole = (buffer.padded and buffer.home == "stack") or self._has_slack(buffer)
             loaded = load_cells(
                 code.builder, self.address(name, subscripts, 0), cells, None if whole else mask
             )
