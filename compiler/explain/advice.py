@@ -198,7 +198,7 @@ class _Recurrence:
                     )
         if any(len(free_indices(m)) > 1 for each in self.equations for m in each.compute.domain):
             return "the table is a band or a triangle, where most lanes would idle; they need a rectangle"
-        return "they need one sweep of each row, with no `until`, and other reads only of fixed columns"
+        return "they need one sweep of each whole row, with no `until`, and other reads only of fixed columns"
 
     def _pairs(self, read: Read) -> list[tuple[str, Expr]]:
         return list(zip(self._indices[read.array], read.subscripts, strict=True))

@@ -153,7 +153,7 @@ def _variant(context: Context, step: Step, strategy: Strategy, name: str) -> Var
 
 def _table_variant(context: Context, step: Step, block: Block, builder: NestBuilder) -> Variant | None:
     """By anti-diagonals. Where there is no batch to share out, threads take the strips in turn."""
-    wavefront = by_antidiagonals(context, block)
+    wavefront = by_antidiagonals(context, step, block)
     if wavefront is None:
         return None
     block, copies, sharings = wavefront.block, wavefront.buffers, tuple(builder.sharings)

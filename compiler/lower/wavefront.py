@@ -25,10 +25,12 @@ from einc.compiler.ir.loops import (
     subscript,
     tile_of,
 )
+from einc.compiler.ir.plan import Step
 from einc.compiler.ir.traversal import free_indices, replaced, rewrite
 from einc.compiler.lower.access import Access, accesses, lanes_for
 from einc.compiler.lower.context import Context
 from einc.compiler.lower.partition import main_store, specialised
+from einc.compiler.lower.resumption import is_resumed
 from einc.compiler.lower.rows import with_one_inner_loop
 from einc.compiler.lower.storage import Kept
 
@@ -51,7 +53,8 @@ class Wavefront:
     columns: Range
 
 
-def by_antidiagonals(context: Context, block: Block) -> Wavefront | None:
+def by_antidiagonals(context: Context, step: Step, block: Block) -> Wavefront | None:
+    """`block` has the plain loops of the stage `step`."""
     block = rebuild(
         block, lambda s: [with_one_inner_loop(context.facts, s) if isinstance(s, For) and s.in_order else s]
     )
@@ -60,7 +63,11 @@ def by_antidiagonals(context: Context, block: Block) -> Wavefront | None:
             inner = [s for s in statements(rows.body) if isinstance(s, For)]
             if len(inner) == 1 and _is_plain_time(inner[0]):
                 table = _Table(context, block, rows, inner[0])
-                return table.wavefront() if table.is_regular() else None
+                # The registers hold only what this stage computes.
+                fits = table.is_regular() and not any(
+                    is_resumed(context, step, name) for name in table.reaches
+                )
+                return table.wavefront() if fits else None
     return None
 
 

@@ -191,3 +191,19 @@ def test_recurrences_down_the_rows_before_and_after_the_table():
         return total[:-1]
 
     check(source, reference, PAIRS, WAVE)
+
+
+def test_the_last_columns_of_a_table_that_an_earlier_stage_began():
+    source = """pub fn f(cost: [i32; N]) {
+        let D[i in -1..N, j in -1..N] = 7
+        let D[i in 0..N, j in 0..N] = min(D[i, j - 1], D[i - 1, j]) + cost[min(j + 2, N - 1)]
+        let last[j in 0..N] = D[N - 1, j]
+        last }"""
+
+    def by_hand(cost):
+        D = np.full((len(cost) + 1,) * 2, 7)
+        for i, j in np.ndindex(len(cost), len(cost)):
+            D[i + 1, j + 1] = min(D[i + 1, j], D[i, j + 1]) + cost[min(j + 2, len(cost) - 1)]
+        return D[-1, 1:]
+
+    check(source, by_hand, [(whole(N, low=-3),) for N in (1, 3, 70)])
