@@ -18,7 +18,7 @@ from einc.compiler.cpu.parts import parts
 from einc.compiler.cpu.processor import host, narrowed
 from einc.compiler.frontend import elaborate, load_module
 from einc.compiler.ir.evaluator import Evaluator
-from einc.compiler.ir.traversal import walk
+from einc.compiler.ir.traversal import sizes_in, walk
 from einc.compiler.ir.verifier import verify
 from einc.compiler.lower import variants
 from einc.compiler.pipeline import Settings
@@ -47,9 +47,13 @@ class Disagreement(AssertionError):
 
 
 class Reference:
-    """What the evaluator makes of one run. `outcome` is the result, or the error."""
+    """What the evaluator makes of one run. `outcome` is the result, or the error.
 
-    def __init__(self, program, inputs, analysed):
+    `original` is the program of which this is another spelling, with more conditions.
+    """
+
+    def __init__(self, program, inputs, analysed, original=None):
+        self._original, self._inputs = original, inputs
         self._evaluator = Evaluator(program, inputs, analysed=analysed)
         refusal = _attempt(self._evaluator.check_sizes)
         self.outcome = refusal or _attempt(self._evaluator.result)
@@ -60,6 +64,8 @@ class Reference:
         """Those of all cells: compiled code has its own order, and computes cells that nothing needs."""
         if isinstance(self.outcome, EincError):
             yield self.outcome
+        if self._original:
+            yield from _faults_of_sizes(self._original, self._inputs)
         for family in self._families:
             try:
                 for position in self._evaluator.positions(family):
@@ -67,6 +73,14 @@ class Reference:
                         yield value
             except EincError as error:
                 yield error
+
+
+def _faults_of_sizes(program, inputs):
+    """A size is worked out before the run, even for an empty range, unless it stands under a condition."""
+    evaluator = Evaluator(program, inputs)
+    for name in sorted(set(sizes_in(*(each.body for each in program.equations))) & program.families.keys()):
+        if isinstance(value := _attempt(evaluator.cell, program.families[name], ()), EincError):
+            yield value
 
 
 class _PlainReference:
@@ -124,7 +138,7 @@ def check_analysis(case):
     for run in (run for run in case.runs if not run.large):
         one = replace(case, runs=(run,))
         with _blaming("frontend", one):
-            expected = Reference(plain, case.arguments(run), analysed=False)
+            expected = Reference(plain, case.arguments(run), analysed=False, original=program)
         with _blaming("analysis", one):
             references.append(Reference(analysed, case.arguments(run), analysed=True))
             # Every cell must be safe to compute, whether or not the result needs it.
@@ -154,7 +168,7 @@ def _check_builds(case):
         program = _elaborated(case, respelled=False)
         plain = _elaborated(case, respelled=True) if case.respelled else program
         runs = [run for run in case.runs if not run.large]
-        references = [Reference(plain, case.arguments(run), analysed=False) for run in runs]
+        references = [Reference(plain, case.arguments(run), analysed=False, original=program) for run in runs]
     with _blaming("analysis", case):
         analysed = pipeline.analyse(program)
     if large := [run for run in case.runs if run.large]:
