@@ -1,6 +1,6 @@
 """What can be demanded of a read to give a recurrence an order, and what users are told when it fails."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -40,25 +40,19 @@ class Lag:
 
         `N - t` does not, nor `mod(t - 1, N)`, which jumps ahead where it wraps.
         """
-        site = self.edge.site
-        own, parts = (
-            site.family.indices[self.reader_axis],
-            traversal.walk(site.read.subscripts[self.writer_axis]),
-        )
-        wrapped = (part for part in parts if isinstance(part, Op) and part.name in ("mod", "rem"))
-        return self._slope > 0 and not any(own in traversal.free_indices(part) for part in wrapped)
+        return self._slope(except_in=("mod", "rem")) > 0
 
-    @property
-    def _slope(self) -> int:
+    def _slope(self, except_in: Collection[str] = ()) -> int:
         site = self.edge.site
-        return _factor_of(site.read.subscripts[self.writer_axis], site.family.indices[self.reader_axis])
+        position, name = site.read.subscripts[self.writer_axis], site.family.indices[self.reader_axis]
+        return _factor_of(position, name, except_in)
 
     @cached_property
     def is_possible(self) -> bool:
         """Whether there are sizes and data at which the read happens and lags so."""
         site, facts = self.edge.site, self.edge.facts
         position = site.position[self.writer_axis]
-        if not self._slope and not traversal.free_indices(position).isdisjoint(site.family.indices):
+        if not self._slope() and not traversal.free_indices(position).isdisjoint(site.family.indices):
             return False
         happens = all_of((at_site(_pinned(self.edge), site), site.guard))
         if facts.is_empty((at_site(self._back - max(self.steps, 1), site), happens)):
@@ -154,8 +148,8 @@ def forward_help(site: Site, read_axis: int, own_axis: int, reverse: bool, progr
     return f"read {read}, or, for a backward pass, write `{name} in rev({span})`"
 
 
-def _factor_of(position: Expr, name: str) -> int:
-    """Of the index in a subscript that has other things added to it; else 0."""
+def _factor_of(position: Expr, name: str, except_in: Collection[str]) -> int:
+    """Of the index in a subscript that has other things added to it, outside those operators; else 0."""
     seen, stack = set[int](), [position]
     while stack:
         node = stack.pop()
@@ -165,6 +159,6 @@ def _factor_of(position: Expr, name: str) -> int:
             seen.add(id(node))
             if isinstance(node, Check):
                 stack.append(node.value)
-            elif isinstance(node, Op):
+            elif isinstance(node, Op) and node.name not in except_in:
                 stack += node.operands
     return 0

@@ -392,3 +392,16 @@ def test_an_axis_that_wraps_round_is_not_taken_for_time():
     }
     """
     assert run(source, [1, 2], 1) == [2, 4]
+
+
+def test_a_lag_that_wraps_round_is_still_an_offset():
+    source = """
+    pub fn f(lag: [int; T], P: int) {
+        let h[i in 0..2, t in 0..T] = {
+            let back = 1 + mod(lag[t], P)
+            sum[k in 0..2](if t >= back { h[k, t - back] } else { 1.0 })
+        }
+        h[0]
+    }
+    """
+    assert run(source, [0, 0, 1], 2) == [2, 4, 4]
