@@ -80,9 +80,10 @@ class Argument:
             return self.array
         return replace(self, array=replace(self.array, value=detached(self.array.value))).on_host()
 
-    def blank(self) -> np.ndarray:
-        """Zeros of its shape and type, which take no memory."""
-        return np.broadcast_to(np.zeros((), NUMPY_TYPES[self.dtype]), self.array.shape)
+    def blank(self, shape: Sequence[int] | None = None) -> np.ndarray:
+        """Zeros of its type, and by default of its shape, which take no memory."""
+        zero = np.zeros((), NUMPY_TYPES[self.dtype])
+        return np.broadcast_to(zero, self.array.shape if shape is None else shape)
 
 
 @dataclass(frozen=True)

@@ -92,8 +92,7 @@ class Whole:
         inputs: list[Argument | np.ndarray | int] = list(self.call.inputs)
         for number, axis in form.axes.items():
             given = self.call.inputs[number]
-            blank = np.zeros((), NUMPY_TYPES[given.dtype])
-            inputs[number] = np.broadcast_to(blank, with_length(given.array.shape, axis, length))
+            inputs[number] = given.blank(with_length(given.array.shape, axis, length))
         if form.counter is not None:
             inputs[form.counter] = length
         return inputs

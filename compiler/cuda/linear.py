@@ -8,7 +8,7 @@ from einc.compiler.analysis.formulas import all_of, any_of
 from einc.compiler.cuda.formulas import plus
 from einc.compiler.cuda.serial import Lanes
 from einc.compiler.ir import build
-from einc.compiler.ir.expressions import Affine, Check, Expr, Read, Variable, index, integer
+from einc.compiler.ir.expressions import Affine, Check, Expr, Read, Variable, integer
 from einc.compiler.ir.intervals import Range, ends, greatest, least
 from einc.compiler.ir.loops import Block, For, If, Linear, Store
 from einc.compiler.ir.operators import is_float
@@ -17,7 +17,7 @@ from einc.compiler.lower.access import is_unrolled, literal_count
 from einc.compiler.lower.context import Context
 from einc.compiler.lower.scans import linear_map
 from einc.compiler.lower.unrolling import written_out
-from einc.compiler.transform.editing import arithmetic, box
+from einc.compiler.transform.editing import arithmetic, cell_or_zero
 
 _FURTHEST, _MOST_CLAUSES = 4, 48
 
@@ -96,7 +96,7 @@ def _has_gaps(
         for cell, lag in (sources[read] for read in reads(reader.value) if read in sources):
             if cell.array in context.internal:
                 continue
-            then = {Variable(loop.index): index(loop.index) + (lag if loop.order == "reverse" else -lag)}
+            then = {Variable(loop.index): loop.index_before(lag)}
             guards = (writer.guard for writer in clauses if writer.cell == cell)
             written = any_of(all_of(member.substitute(then) for member in guard) for guard in guards)
             within = (member.substitute(then) for member in steps)
@@ -107,15 +107,10 @@ def _has_gaps(
 
 def _left_before(context: Context, loop: For, cell: Read) -> Expr:
     """A cell of the state as an earlier stage may have stored it."""
-    zero = build.const(0, cell.dtype)
     if cell.array in context.internal:
-        return zero
-    corners = zip(cell.subscripts, *box(context.program.families[cell.array]), strict=True)
-    tests = (
-        test for at, low, high in corners for test in (build.op("le", low, at), build.op("lt", at, high))
-    )
+        return build.const(0, cell.dtype)
     first = build.op("sub", loop.stop, integer(1)) if loop.order == "reverse" else loop.start
-    return substitute(build.select(build.all_of(tests), cell, zero), {Variable(loop.index): first})
+    return substitute(cell_or_zero(context.program, cell), {Variable(loop.index): first})
 
 
 def _clauses(

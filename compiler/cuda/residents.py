@@ -54,7 +54,7 @@ from einc.compiler.ir import build
 from einc.compiler.ir.expressions import TRUE, Affine, Expr, Read, Reduce, index, integer
 from einc.compiler.ir.intervals import Range
 from einc.compiler.ir.traversal import replaced
-from einc.compiler.transform.editing import box
+from einc.compiler.transform.editing import cell_or_zero
 from einc.runtime.signature import ITEM_BYTES
 
 # The widest load takes this many cells.
@@ -141,10 +141,7 @@ class Resident:
         copies: list[Statement] = []
         for cell, packed in self.packed.items():
             # With no step to take, the sizes need not agree.
-            lower, upper = box(draft.site.context.program.arrays[cell.array])
-            corners = zip(lower, cell.subscripts, upper, strict=True)
-            exists = both(*(both(at_most(low, at), below(at, high)) for low, at, high in corners))
-            value = build.select(exists, cell, build.const(0, cell.dtype))
+            value = cell_or_zero(draft.site.context.program, cell)
             copies.append(assign(_packed(draft.use(packed.buffer), _WORKER), value))
         spans = [
             _upto("#term", self.share),

@@ -21,7 +21,7 @@ from einc.compiler.ir.expressions import (
 )
 from einc.compiler.ir.intervals import Range, operands_of
 from einc.compiler.ir.traversal import children, free_indices, reads, substitute, walk, with_children
-from einc.compiler.lower.access import literal_count, may_reorder
+from einc.compiler.lower.access import literal_count
 
 # One thread takes this many positions of a literal range, written out.
 SHORT = 16
@@ -39,7 +39,7 @@ def is_long(node: Reduce) -> bool:
 
 def is_shared(node: Expr, exact: bool) -> TypeGuard[Reduce]:
     """Whether it is a reduction whose terms the members of a team can share."""
-    return isinstance(node, Reduce) and is_long(node) and may_reorder(node, exact)
+    return isinstance(node, Reduce) and is_long(node) and node.may_reorder(exact)
 
 
 def long_reductions(*roots: Expr, exact: bool = False) -> list[Reduce]:
@@ -126,7 +126,7 @@ def with_flat_reductions(root: Expr, exact: bool) -> Expr:
 
     def visit(node: Expr) -> Expr:
         if node not in done:
-            chain = Chain.of(node) if isinstance(node, Reduce) and may_reorder(node, exact) else None
+            chain = Chain.of(node) if isinstance(node, Reduce) and node.may_reorder(exact) else None
             if chain and len(chain.spans) > 1 and not all(is_short(*span[1:]) for span in chain.spans):
                 done[node] = chain.flat(volume(chain.spans))
             elif is_shared(node, exact):

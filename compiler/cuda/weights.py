@@ -44,7 +44,6 @@ from einc.compiler.ir.expressions import TRUE, Affine, Expr, Read, Reduce, integ
 from einc.compiler.ir.intervals import Range
 from einc.compiler.ir.loops import Store
 from einc.compiler.ir.traversal import free_indices, reads, replaced, walk
-from einc.compiler.lower.access import may_reorder
 
 # The weights get half of a thread's registers, and a step that is larger than each of these takes some back.
 _REGISTER_BYTES, _FEWER_BYTES, _LARGE_STEPS = 256, 64, (120, 160)
@@ -119,7 +118,7 @@ def _contractions(site: Site, spread: Spread) -> Iterator[tuple[Expr, Contractio
         return
     for condition, store in _stores(spread.body, TRUE):
         for node in always_needed(store.value) if rows.isdisjoint(free_indices(condition)) else ():
-            if not (isinstance(node, Reduce) and is_long(node) and may_reorder(node, site.exact)):
+            if not (isinstance(node, Reduce) and is_long(node) and node.may_reorder(site.exact)):
                 continue
             weights = tuple(
                 cell

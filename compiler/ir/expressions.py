@@ -10,6 +10,7 @@ from functools import cache, cached_property, lru_cache
 from operator import attrgetter
 from typing import ClassVar, Literal, NamedTuple, TypeAlias
 
+from einc.compiler.ir.operators import is_float
 from einc.runtime.errors import Diagnostic, Span
 from einc.runtime.signature import DType
 
@@ -232,6 +233,10 @@ class Reduce(Node):
     @cached_property
     def dtype(self) -> DType:
         return "i64" if self.reducer in ("argmax", "argmin") else self.body.dtype
+
+    def may_reorder(self, exact: bool) -> bool:
+        """A product of floats never may: one part of it could overflow while another underflows."""
+        return not is_float(self.dtype) or not (self.reducer == "prod" or (exact and self.reducer == "sum"))
 
 
 @dataclass(frozen=True, eq=False)

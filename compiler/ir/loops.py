@@ -166,9 +166,13 @@ class For:
     def width(self) -> int:
         return self.lanes * self.copies
 
+    def index_before(self, steps: int) -> Affine:
+        """The index some steps before, for a time loop."""
+        return index(self.index) + (steps if self.order == "reverse" else -steps)
+
     def earlier(self, cell: Read, steps: int) -> Read:
-        """The same cell some steps before, for a time loop."""
-        moved = index(self.index) + (steps if self.order == "reverse" else -steps)
+        """The same cell some steps before."""
+        moved = self.index_before(steps)
         return Read(
             cell.array, tuple(moved if at == index(self.index) else at for at in cell.subscripts), cell.dtype
         )

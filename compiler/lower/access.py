@@ -7,7 +7,6 @@ from typing import Literal
 from einc.compiler.ir.expressions import Affine, Check, Expr, Op, Read, Reduce, Select
 from einc.compiler.ir.intervals import Range, reads_in_reductions
 from einc.compiler.ir.loops import Block, For, If, Machine, Store, statements
-from einc.compiler.ir.operators import is_float
 from einc.compiler.ir.traversal import children, free_indices, walk
 from einc.runtime.signature import ITEM_BYTES, DType
 
@@ -120,11 +119,6 @@ def lanes_for(machine: Machine, *exprs: Expr) -> int:
     return max(machine.vector_bytes // max(ITEM_BYTES[main], 4), 1)
 
 
-def may_reorder(node: Reduce, exact: bool) -> bool:
-    """A product of floats never may: one part of it could overflow while another underflows."""
-    return not is_float(node.dtype) or not (node.reducer == "prod" or (exact and node.reducer == "sum"))
-
-
 def reduction_lanes(
     node: Reduce,
     machine: Machine,
@@ -132,7 +126,7 @@ def reduction_lanes(
     packed: Callable[[Read, str], bool] = lambda *_: False,
 ) -> int:
     """The lanes that the terms of a reduction take when no loop around it has them."""
-    if not may_reorder(node, machine.exact) or is_unrolled(node.start, node.stop):
+    if not node.may_reorder(machine.exact) or is_unrolled(node.start, node.stop):
         return 1
     parts = list(walk(node.body, node.where))
     if any(

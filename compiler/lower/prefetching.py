@@ -6,7 +6,7 @@ Each step then jumps to cache lines far from the last, which the processor does 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
-from einc.compiler.ir.expressions import Affine, Variable, index
+from einc.compiler.ir.expressions import Affine, Variable
 from einc.compiler.ir.loops import Block, Buffer, For, If, Prefetch, Statement, tile_of
 from einc.compiler.ir.traversal import free_indices, substitute
 from einc.compiler.lower.access import accesses, literal_count, pattern
@@ -47,7 +47,7 @@ def prefetch_rows(
 def _later_rows(
     context: Context, body: Block, time: For, lane: str, local: Mapping[str, Buffer], steps: int
 ) -> Iterator[Prefetch]:
-    later = {Variable(time.index): index(time.index) + (-steps if time.order == "reverse" else steps)}
+    later = {Variable(time.index): time.index_before(-steps)}
     for access in accesses(body):
         cell, vectors = access.subscripts, 1
         if access.array in local or not all(isinstance(at, Affine) for at in cell):

@@ -5,9 +5,8 @@ from dataclasses import replace
 
 from einc.compiler.analysis.formulas import all_of, any_of
 from einc.compiler.analysis.sites import Site, sites
-from einc.compiler.ir.equations import Equation
-from einc.compiler.ir.expressions import Variable
-from einc.compiler.ir.plan import Step, computes
+from einc.compiler.ir.equations import Equation, Family
+from einc.compiler.ir.plan import Compute, Step, computes
 from einc.compiler.lower.context import Context
 
 
@@ -18,18 +17,20 @@ def is_resumed(context: Context, step: Step, name: str) -> bool:
     writers = [compute for compute in computes(step) if compute.family == name]
 
     def is_own(site: Site) -> bool:
-        cells = (dict(zip(map(Variable, each.indices), site.position, strict=True)) for each in writers)
-        domains = (
-            all_of(member.substitute(cell) for member in writer.domain)
-            for writer, cell in zip(writers, cells, strict=True)
-        )
+        cells = ((writer.domain, site.cell_of(_family(context, writer))) for writer in writers)
+        domains = (all_of(member.substitute(cell) for member in domain) for domain, cell in cells)
         return context.facts.holds(any_of(domains), (site.guard,))
 
     return not all(is_own(site) for site in _sites(context, step) if site.read.array == name)
 
 
+def _family(context: Context, compute: Compute) -> Family:
+    """With the names that the plan gives its indices."""
+    return replace(context.program.families[compute.family], indices=compute.indices)
+
+
 def _sites(context: Context, step: Step) -> Iterator[Site]:
     for compute in computes(step):
-        family = replace(context.program.families[compute.family], indices=compute.indices)
+        family = _family(context, compute)
         equation = Equation(family.name, compute.domain, compute.body, family.origin.span)
         yield from sites(family, equation, context.facts.terms)

@@ -25,6 +25,13 @@ def box(array: Input | Family) -> tuple[tuple[Affine, ...], tuple[Affine, ...]]:
     return (integer(0),) * len(array.shape), array.shape
 
 
+def cell_or_zero(program: Program, cell: Read) -> Expr:
+    """Zero where the subscripts leave the array's box."""
+    corners = zip(cell.subscripts, *box(program.arrays[cell.array]), strict=True)
+    tests = (build.all_of([build.op("le", low, at), build.op("lt", at, high)]) for at, low, high in corners)
+    return build.select(build.all_of(tests), cell, build.const(0, cell.dtype))
+
+
 def between(names: Iterable[str], lower: Iterable[Affine], upper: Iterable[Affine]) -> tuple[Affine, ...]:
     """The domain of a box."""
     return tuple(

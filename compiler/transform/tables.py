@@ -5,7 +5,6 @@ from collections import defaultdict
 from einc.compiler.ir import build
 from einc.compiler.ir.equations import Program
 from einc.compiler.ir.expressions import Reduce, index
-from einc.compiler.ir.operators import is_float
 from einc.compiler.ir.traversal import free_indices, reads, walk
 from einc.compiler.transform.editing import recurrences
 
@@ -28,7 +27,7 @@ class RowFinder:
 
     def direction(self, node: Reduce) -> bool | None:
         """Whether the sweep that a reduction could join runs in reverse; None if there is none."""
-        if node.reducer in ("sum", "prod") and is_float(node.dtype):
+        if not node.may_reorder(exact=True):
             return None
         if free_indices(node.start) | free_indices(node.stop) or any(
             isinstance(inner, Reduce) for inner in walk(node.body, node.where)
